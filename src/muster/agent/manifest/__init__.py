@@ -1,0 +1,38 @@
+"""The contract between a target, which writes the manifest, and the agent, which obeys it."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from muster.agent.manifest.fleet import Fleet
+from muster.agent.manifest.nodes import NodeSetup
+
+FORMAT = 1
+
+
+@dataclass(frozen=True)
+class Dns:
+    """The private Route 53 zone in which the head node publishes node names."""
+
+    zone_id: str
+    domain: str
+
+
+@dataclass(frozen=True)
+class Manifest:
+    """All that the nodes of one cluster need to know. It holds no secret."""
+
+    cluster: str
+    region: str
+    user: str
+    head_address: str
+    networks: tuple[str, ...]
+    """The CIDR blocks to which the head node exports its directories."""
+    dns: Dns | None
+    head: NodeSetup
+    compute: dict[str, NodeSetup]
+    """By `Group.key`."""
+    fleet: Fleet
+    slurm_files: dict[str, str]
+    """Contents by path under Slurm's `etc`."""
+    format: int = FORMAT

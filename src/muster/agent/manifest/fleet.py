@@ -1,0 +1,45 @@
+"""What the head node may launch, and how."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Literal
+
+Purchase = Literal["on-demand", "spot", "capacity-block"]
+ScalingStrategy = Literal["all-or-nothing", "greedy-all-or-nothing", "best-effort"]
+
+
+@dataclass(frozen=True)
+class Group:
+    """One compute resource. Its nodes are `<queue>-st-<resource>-<n>` and `<queue>-dy-<resource>-<n>`, from 1."""
+
+    queue: str
+    resource: str
+    launch_template: str
+    """A name; the latest version is launched."""
+    instance_types: tuple[str, ...]
+    subnets: tuple[str, ...]
+    static_count: int
+    dynamic_count: int
+    purchase: Purchase = "on-demand"
+    allocation_strategy: str | None = None
+    spot_price: str | None = None
+    fallback_to_on_demand: bool = False
+    capacity_reservation: str | None = None
+    """The id of a targeted reservation or Capacity Block."""
+    tags: tuple[tuple[str, str], ...] = ()
+    """Every tag of its instances, Muster's own included."""
+
+    @property
+    def key(self) -> str:
+        return f"{self.queue}/{self.resource}"
+
+
+@dataclass(frozen=True)
+class Fleet:
+    groups: tuple[Group, ...]
+    scaling_strategy: ScalingStrategy = "all-or-nothing"
+    bootstrap_timeout: int = 2100
+    """Seconds from launch until a node must have joined."""
+    instance_info_timeout: int = 90
+    """Seconds for which a new instance may be missing from EC2's listings."""

@@ -1,0 +1,33 @@
+"""What holds for every test: nothing can reach AWS, and nothing touches the user's own state."""
+
+import os
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).parent.parent
+SHARED = ROOT.parent / "shared"
+
+for name in [name for name in os.environ if name.startswith("AWS_") or name in ("MUSTER_SANDBOX", "MUSTER_HOME")]:
+    del os.environ[name]
+os.environ.update(
+    AWS_EC2_METADATA_DISABLED="true",
+    AWS_ACCESS_KEY_ID="testing",
+    AWS_SECRET_ACCESS_KEY="testing",
+    AWS_ENDPOINT_URL="http://127.0.0.1:9",
+    AWS_CONFIG_FILE=os.devnull,
+    AWS_SHARED_CREDENTIALS_FILE=os.devnull,
+)
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _own_state(tmp_path_factory):
+    os.environ["MUSTER_HOME"] = str(tmp_path_factory.mktemp("state"))
+
+
+@pytest.fixture(scope="session")
+def shared():
+    """The folder of fact sheets and public cluster files, which is not part of this repository."""
+    if not SHARED.is_dir():
+        pytest.skip("../shared, with the fact sheets and the corpus of public cluster files, is absent")
+    return SHARED
