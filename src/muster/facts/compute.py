@@ -1,0 +1,72 @@
+"""An account's images, keys and capacity."""
+
+import msgspec
+
+
+class Image(msgspec.Struct, frozen=True, kw_only=True):
+    id: str
+    name: str = ""
+    architecture: str
+    root_device: str
+    root_gib: int = 0
+    root_encrypted: bool = False
+    state: str = "available"
+    from_amazon: bool = False
+    boot_mode: str = ""
+    ena: bool | None = None
+    tags: dict[str, str] = {}
+
+
+class KeyPair(msgspec.Struct, frozen=True, kw_only=True):
+    name: str
+    type: str
+
+
+class PlacementGroup(msgspec.Struct, frozen=True, kw_only=True):
+    id: str
+    name: str
+    strategy: str
+
+
+class Reservation(msgspec.Struct, frozen=True, kw_only=True):
+    """An On-Demand Capacity Reservation, or a Capacity Block's."""
+
+    id: str
+    instance_type: str
+    zone: str
+    platform: str = "Linux/UNIX"
+    size: int
+    state: str = "active"
+    tenancy: str = "default"
+    is_block: bool = False
+    block_id: str = ""
+    """Set for UltraServer blocks, which have a health of their own."""
+    placement_group: str = ""
+    """A name."""
+
+
+class ReservationGroup(msgspec.Struct, frozen=True, kw_only=True):
+    """A resource group. Only one configured as a pool can be launched into."""
+
+    is_pool: bool
+    reservations: tuple[str, ...] = ()
+
+
+class BlockHealth(msgspec.Struct, frozen=True, kw_only=True):
+    interconnect: str
+    unavailable: int
+
+
+class LaunchTemplate(msgspec.Struct, frozen=True, kw_only=True):
+    """One version of a launch template."""
+
+    settings: tuple[str, ...]
+    """The names of the members that it sets."""
+
+
+class DryRun(msgspec.Struct, frozen=True, kw_only=True):
+    """EC2's answer to a launch that was only rehearsed."""
+
+    code: str = ""
+    """Empty if the launch would have been accepted."""
+    message: str = ""
