@@ -1,0 +1,61 @@
+"""The node that runs the scheduler."""
+
+from __future__ import annotations
+
+from typing import Annotated, Literal
+
+from muster.spec.actions import CustomActions
+from muster.spec.formats import AddressRange
+from muster.spec.iam import HeadNodeIam
+from muster.spec.image import NodeImage
+from muster.spec.keys import Section, Update, key
+from muster.spec.local_storage import HeadNodeLocalStorage
+from muster.spec.networking import HeadNodeNetworking
+
+
+class Ssh(Section, frozen=True, kw_only=True):
+    """Who can log in to the head node."""
+
+    key_name: Annotated[str, key("The EC2 key pair of the default user.", Update.NEVER)] | None = None
+    allowed_ips: Annotated[AddressRange, key("The addresses that may connect.")] = "0.0.0.0/0"
+
+
+class Dcv(Section, frozen=True, kw_only=True):
+    """A remote desktop."""
+
+    enabled: Annotated[bool, key("Runs an Amazon DCV server.")] = False
+    port: Annotated[int, key("The port that it listens on.", ge=1, le=65535)] = 8443
+    allowed_ips: Annotated[AddressRange, key("The addresses that may connect.", Update.ANY_TIME)] = "0.0.0.0/0"
+
+
+class HeadNodeImds(Section, frozen=True, kw_only=True):
+    """Who can read the head node's instance metadata, and so use its role."""
+
+    secured: Annotated[bool, key("Lets only root and the cluster's administrators read it.")] = True
+
+
+class InternalEfsSettings(Section, frozen=True, kw_only=True):
+    """The file system that holds the cluster's own shared directories."""
+
+    encrypted: Annotated[bool, key("Encrypts the file system.")] = False
+
+
+class HeadNode(Section, frozen=True, kw_only=True):
+    """The node that runs the scheduler and serves /home."""
+
+    instance_type: Annotated[str, key("The EC2 instance type.", Update.NEVER)]
+    networking: Annotated[HeadNodeNetworking, key("The node's place in the VPC.", Update.NEVER)]
+    disable_simultaneous_multithreading: Annotated[bool, key("Runs one thread on each core.", Update.NEVER)] = False
+    ssh: Annotated[Ssh, key("Who can log in.")] = Ssh()
+    dcv: Annotated[Dcv, key("A remote desktop.", Update.NEVER)] = Dcv()
+    local_storage: Annotated[HeadNodeLocalStorage, key("The node's own disks.", Update.NEVER)] = HeadNodeLocalStorage()
+    shared_storage_type: Annotated[
+        Literal["Ebs", "Efs"], key("What holds /home and the cluster's own shared directories.", Update.NEVER)
+    ] = "Ebs"
+    shared_storage_efs_settings: (
+        Annotated[InternalEfsSettings, key("Settings for a SharedStorageType of Efs.", Update.NEVER)] | None
+    ) = None
+    custom_actions: Annotated[CustomActions, key("Scripts that the node runs.", Update.BY_KEY)] = CustomActions()
+    iam: Annotated[HeadNodeIam, key("What the node may do in AWS.")] = HeadNodeIam()
+    imds: Annotated[HeadNodeImds, key("Who can read instance metadata.", Update.NEVER)] = HeadNodeImds()
+    image: Annotated[NodeImage, key("Another image for this node.", Update.NEVER)] = NodeImage()

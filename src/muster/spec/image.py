@@ -1,0 +1,28 @@
+"""The machine image that nodes boot."""
+
+from __future__ import annotations
+
+from typing import Annotated, Literal
+
+from muster.spec.formats import AmiId
+from muster.spec.keys import Section, key
+
+Os = Literal[
+    "alinux2023", "ubuntu2204", "ubuntu2404", "rhel8", "rhel9", "rocky8", "rocky9", "alinux2", "ubuntu2004", "centos7"
+]
+
+RETIRED_SYSTEMS: dict[str, Os] = {"alinux2": "alinux2023", "ubuntu2004": "ubuntu2404", "centos7": "rocky9"}
+"""Systems that no longer get official images, each with its successor."""
+
+
+class Image(Section, frozen=True, kw_only=True):
+    """The image of the whole cluster."""
+
+    os: Annotated[Os, key("The operating system.")]
+    custom_ami: Annotated[AmiId, key("An image of your own, in place of the newest official one.")] | None = None
+
+
+class NodeImage(Section, frozen=True, kw_only=True):
+    """Another image for some of the nodes."""
+
+    custom_ami: Annotated[AmiId, key("An image of the same system, in place of the cluster's.")] | None = None

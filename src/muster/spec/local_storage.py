@@ -1,0 +1,46 @@
+"""A node's own disks."""
+
+from __future__ import annotations
+
+from typing import Annotated, Literal
+
+from muster.spec.formats import Directory
+from muster.spec.keys import Section, key
+
+VolumeType = Literal["gp3", "gp2", "io1", "io2", "st1", "sc1", "standard"]
+
+
+class RootVolume(Section, frozen=True, kw_only=True):
+    """The EBS volume that a node boots from."""
+
+    size: Annotated[int, key("Size in GiB. By default, the image's.")] | None = None
+    encrypted: Annotated[bool, key("Encrypts the volume.")] = True
+    volume_type: Annotated[VolumeType, key("The kind of EBS volume.")] = "gp3"
+    iops: Annotated[int, key("Operations a second. By default 3000 for gp3, and 100 for io1 and io2.")] | None = None
+    throughput: Annotated[int, key("MiB a second, for gp3 only. By default 125.")] | None = None
+
+
+class HeadNodeRootVolume(RootVolume, frozen=True, kw_only=True):
+    """The head node's root volume, which can outlive it."""
+
+    delete_on_termination: Annotated[bool, key("Deletes the volume with the head node.")] = True
+
+
+class EphemeralVolume(Section, frozen=True, kw_only=True):
+    """Instance-store disks, on the types that have them."""
+
+    mount_dir: Annotated[Directory, key("Where the disks are mounted, as one.")] = "/scratch"
+
+
+class LocalStorage(Section, frozen=True, kw_only=True):
+    """A compute node's disks."""
+
+    root_volume: Annotated[RootVolume, key("The volume that a node boots from.")] = RootVolume()
+    ephemeral_volume: Annotated[EphemeralVolume, key("Instance-store disks, if any.")] = EphemeralVolume()
+
+
+class HeadNodeLocalStorage(Section, frozen=True, kw_only=True):
+    """The head node's disks."""
+
+    root_volume: Annotated[HeadNodeRootVolume, key("The volume that the node boots from.")] = HeadNodeRootVolume()
+    ephemeral_volume: Annotated[EphemeralVolume, key("Instance-store disks, if any.")] = EphemeralVolume()

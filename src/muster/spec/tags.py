@@ -1,0 +1,14 @@
+"""Tags, which the cluster, a queue and a compute resource can each carry."""
+
+from __future__ import annotations
+
+from typing import Annotated
+
+from muster.spec import keys
+
+
+class Tag(keys.Section, frozen=True, kw_only=True):
+    """A label on AWS resources."""
+
+    key: Annotated[str, keys.key("The tag's name.", max_length=128)]
+    value: Annotated[str, keys.key("The tag's value.", max_length=256)]
