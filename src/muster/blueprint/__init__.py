@@ -1,0 +1,32 @@
+"""The cluster with every default, inheritance, name and network interface settled, once, for rules and targets."""
+
+from muster.blueprint.cluster import settle
+from muster.blueprint.interfaces import Interface
+from muster.blueprint.model import Blueprint, ComputeGroup, LoginGroup, NodeGroup, Queue
+from muster.blueprint.parts import Actions, BootImage, Disk, Iam, InstanceChoice, Placement, ReservationTarget, Script
+from muster.blueprint.references import References, bucket_of, references
+from muster.blueprint.slurm import SlurmNodes
+from muster.blueprint.storage import Storage
+
+__all__ = [
+    "Actions",
+    "Blueprint",
+    "BootImage",
+    "ComputeGroup",
+    "Disk",
+    "Iam",
+    "InstanceChoice",
+    "Interface",
+    "LoginGroup",
+    "NodeGroup",
+    "Placement",
+    "Queue",
+    "References",
+    "ReservationTarget",
+    "Script",
+    "SlurmNodes",
+    "Storage",
+    "bucket_of",
+    "references",
+    "settle",
+]

@@ -1,0 +1,37 @@
+"""From what the user wrote and what is known, to a blueprint."""
+
+from muster import spec
+from muster.blueprint.groups import Settler
+from muster.blueprint.model import Blueprint
+from muster.blueprint.storage import settle_storage
+from muster.facts import Facts, catalog
+
+
+def settle(cluster: spec.Cluster, *, name: str, region: str, facts: Facts) -> Blueprint:
+    """Never fails: whatever depends on an unknown or unreadable value is left unknown."""
+    settler = Settler(cluster, facts)
+    pools = cluster.login_nodes.pools if cluster.login_nodes else ()
+    subnet = facts.subnets.get(cluster.head_node.networking.subnet_id)
+    vpc = facts.vpcs.get(subnet.vpc) if subnet else None
+    return Blueprint(
+        name=name,
+        region=region,
+        partition=catalog().partition(region),
+        system=settler.system,
+        default_user=settler.system.default_user if settler.system else "",
+        architecture=settler.architecture,
+        head=settler.head(),
+        login_pools=tuple(settler.login_pool(pool, ("LoginNodes", "Pools", index)) for index, pool in enumerate(pools)),
+        queues=tuple(
+            settler.queue(queue, ("Scheduling", "SlurmQueues", index))
+            for index, queue in enumerate(cluster.scheduling.slurm_queues)
+        ),
+        storage=tuple(
+            settle_storage(item, ("SharedStorage", index), facts) for index, item in enumerate(cluster.shared_storage)
+        ),
+        tags=settler.tags,
+        vpc_id=subnet.vpc if subnet else None,
+        vpc_cidrs=vpc.cidrs if vpc else (),
+        zones={subnet.id: subnet.zone for subnet in facts.subnets.values() if subnet},
+        spec=cluster,
+    )

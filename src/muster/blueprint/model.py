@@ -1,0 +1,140 @@
+"""The settled cluster. Every part keeps the path of the keys that it came from."""
+
+from typing import Literal
+
+import msgspec
+
+from muster import spec
+from muster.blueprint.interfaces import Interface
+from muster.blueprint.parts import Actions, BootImage, Disk, Iam, InstanceChoice, Placement, Purchase, ReservationTarget
+from muster.blueprint.slurm import SlurmNodes
+from muster.blueprint.storage import Storage
+from muster.facts import Hardware, System
+from muster.findings import KeyPath
+
+
+class NodeGroup(msgspec.Struct, frozen=True, kw_only=True):
+    """Nodes that are launched alike: the head node, a login pool or a compute resource."""
+
+    role: Literal["head", "login", "compute"]
+    name: str
+    queue: str = ""
+    path: KeyPath
+    section_path: KeyPath
+    """What holds `Networking`, `Iam` and `CustomActions`: the queue of a compute resource, else `path` itself."""
+    min_count: int
+    max_count: int
+
+    instance_types: tuple[InstanceChoice, ...]
+    """Empty if the type is unreadable, or is that of a reservation which has not been looked up."""
+    flexible: bool = False
+    """Whether the file gives `Instances`, even of one type."""
+    architecture: str
+    """Empty if no type is known."""
+    image: BootImage
+    multithreading: bool = True
+    """False only where there are threads to turn off, or may be."""
+    root_volume: Disk
+    scratch_dir: str
+
+    subnets: tuple[str, ...]
+    security_groups: tuple[str, ...]
+    """In place of the cluster's own, if any."""
+    additional_security_groups: tuple[str, ...]
+    interfaces: tuple[Interface, ...]
+    efa: bool = False
+    public_ip: bool | None = None
+    """None leaves it to the subnet."""
+    elastic_ip: bool | str = False
+    """True for a new one, or the address of an existing one."""
+    proxy: str | None
+    key_name: str | None = None
+    allowed_ips: str | None = None
+    """Who may connect by SSH. None on compute nodes, which only the cluster reaches."""
+    dcv: spec.Dcv | None = None
+    """None unless it is on."""
+
+    placement: Placement | None = None
+    purchase: Purchase = "on-demand"
+    allocation_strategy: str | None = None
+    """None unless the group is flexible, and for Capacity Blocks."""
+    spot_price: float | None = None
+    """None unless the nodes are Spot."""
+    reservation: ReservationTarget | None = None
+
+    tags: dict[str, str]
+    """The user's: the cluster's, overridden by the queue's, overridden by the compute resource's."""
+    iam: Iam
+    actions: Actions
+    spec: spec.HeadNode | spec.LoginPool | spec.ComputeResource
+
+    @property
+    def key(self) -> str:
+        """Unique in a sound cluster: `head`, `login:<pool>` or `<queue>/<resource>`."""
+        return {"head": "head", "login": f"login:{self.name}", "compute": f"{self.queue}/{self.name}"}[self.role]
+
+    @property
+    def hardware(self) -> tuple[Hardware, ...]:
+        """That of the types which are known."""
+        return tuple(choice.hardware for choice in self.instance_types if choice.hardware)
+
+    def subnet_path(self, index: int = 0) -> KeyPath:
+        key: KeyPath = ("SubnetId",) if self.role == "head" else ("SubnetIds", index)
+        return (*self.section_path, "Networking", *key)
+
+
+class LoginGroup(NodeGroup, frozen=True, kw_only=True):
+    spec: spec.LoginPool
+
+
+class ComputeGroup(NodeGroup, frozen=True, kw_only=True):
+    slurm: SlurmNodes
+    spec: spec.ComputeResource
+
+
+class Queue(msgspec.Struct, frozen=True, kw_only=True):
+    """A Slurm partition. The first is the default."""
+
+    name: str
+    path: KeyPath
+    groups: tuple[ComputeGroup, ...]
+    subnets: tuple[str, ...]
+    purchase: Purchase
+    fallback_to_on_demand: bool
+    idle_minutes: int
+    """-1 for never."""
+    exclusive: bool
+    custom_settings: dict[str, str]
+    iam: Iam
+    spec: spec.SlurmQueue
+
+
+class Blueprint(msgspec.Struct, frozen=True, kw_only=True):
+    """What is not known is None or empty: offline that is the VPC, and in a faulty file it may be anything."""
+
+    name: str
+    region: str
+    partition: str
+    system: System | None
+    default_user: str
+    architecture: str
+    """The head node's. Every node runs the Slurm that the head node shares, so all must agree."""
+    head: NodeGroup
+    login_pools: tuple[LoginGroup, ...]
+    queues: tuple[Queue, ...]
+    """Slurm's. Batch's one queue has nothing to settle, and stays in `spec`."""
+    storage: tuple[Storage, ...]
+    tags: dict[str, str]
+    vpc_id: str | None
+    vpc_cidrs: tuple[str, ...]
+    zones: dict[str, str]
+    """The zone name of each subnet that is known."""
+    spec: spec.Cluster
+
+    @property
+    def compute_groups(self) -> tuple[ComputeGroup, ...]:
+        return tuple(group for queue in self.queues for group in queue.groups)
+
+    @property
+    def groups(self) -> tuple[NodeGroup, ...]:
+        return (self.head, *self.login_pools, *self.compute_groups)

@@ -1,0 +1,80 @@
+"""Shared storage, with its defaults."""
+
+import msgspec
+
+from muster import spec
+from muster.blueprint.parts import Disk, absolute, settle_disk
+from muster.facts import Facts
+from muster.findings import KeyPath
+
+
+class Storage(msgspec.Struct, frozen=True, kw_only=True):
+    name: str
+    kind: str
+    """The `StorageType`."""
+    path: KeyPath
+    mount_dir: str
+    """Absolute."""
+    existing_id: str | None
+    """The volume, file system or cache to mount; None if the cluster makes it."""
+    id_path: KeyPath
+    deletion_policy: str | None
+    """None for what the cluster did not make."""
+    disk: Disk | None = None
+    """For new EBS: the volume, or each volume of a RAID set."""
+    lustre_deployment: str | None = None
+    """For new Lustre. None for one restored from a backup, which has its own."""
+    spec: spec.SharedStorage
+
+    @property
+    def is_new(self) -> bool:
+        return self.existing_id is None
+
+    @property
+    def settings_path(self) -> KeyPath:
+        return self.id_path[:-1]
+
+
+def settle_storage(item: spec.SharedStorage, path: KeyPath, facts: Facts) -> Storage:
+    id_key, existing_id, policy = _source(item)
+    id_path = (*path, f"{item.storage_type}Settings", id_key)
+    is_new, lustre = existing_id is None, item.fsx_lustre_settings
+    makes_lustre = is_new and item.storage_type == "FsxLustre"
+    return Storage(
+        name=item.name,
+        kind=item.storage_type,
+        path=path,
+        mount_dir=absolute(item.mount_dir),
+        existing_id=existing_id,
+        id_path=id_path,
+        deletion_policy=(policy or "Delete") if is_new else None,
+        disk=_disk(item.ebs_settings, id_path[:-1], facts) if is_new and item.storage_type == "Ebs" else None,
+        lustre_deployment=(lustre.deployment_type or "SCRATCH_2") if makes_lustre and not lustre.backup_id else None,
+        spec=item,
+    )
+
+
+def _source(item: spec.SharedStorage) -> tuple[str, str | None, str | None]:
+    """The key that names existing storage of the item's kind, its value, and the deletion policy."""
+    match item.storage_type:
+        case "Ebs":
+            return "VolumeId", item.ebs_settings.volume_id, item.ebs_settings.deletion_policy
+        case "Efs":
+            return "FileSystemId", item.efs_settings.file_system_id, item.efs_settings.deletion_policy
+        case "FsxLustre":
+            return "FileSystemId", item.fsx_lustre_settings.file_system_id, item.fsx_lustre_settings.deletion_policy
+        case "FsxOntap":
+            return "VolumeId", item.fsx_ontap_settings.volume_id if item.fsx_ontap_settings else "", None
+        case "FsxOpenZfs":
+            return "VolumeId", item.fsx_open_zfs_settings.volume_id if item.fsx_open_zfs_settings else "", None
+        case _:
+            return "FileCacheId", item.file_cache_settings.file_cache_id if item.file_cache_settings else "", None
+
+
+def _disk(settings: spec.EbsSettings, path: KeyPath, facts: Facts) -> Disk:
+    size: int | None = settings.size
+    if settings.snapshot_id and size == spec.EbsSettings().size:
+        # The default size gives way to a snapshot that would not fit in it.
+        snapshot = facts.snapshots.get(settings.snapshot_id)
+        size = max(snapshot.size_gib, settings.size) if snapshot else None
+    return settle_disk(settings, path, size)

@@ -1,0 +1,111 @@
+"""How a rule is declared, found and run."""
+
+import os
+from collections.abc import Callable, Iterable, Sequence
+from functools import cache
+from importlib import import_module
+from typing import TypeVar
+
+import msgspec
+
+from muster.blueprint import Blueprint, references
+from muster.facts import Facts
+from muster.findings import Finding
+from muster.rules.unchecked import unchecked
+
+Check = Callable[..., Iterable[Finding]]
+CheckT = TypeVar("CheckT", bound=Check)
+
+_SUBJECTS = ("Blueprint", "Queue", "NodeGroup", "ComputeGroup", "LoginGroup", "Storage")
+_CONTEXT = ("Blueprint", "Facts", "References")
+
+
+class Rule(msgspec.Struct, frozen=True, kw_only=True):
+    id: str
+    aliases: tuple[str, ...]
+    """The ParallelCluster validators that it stands for. One validator may be several rules."""
+    check: Check
+    parameters: tuple[str, ...]
+
+    @property
+    def text(self) -> str:
+        """The rule's page in the reference."""
+        return "\n".join(line.removeprefix("    ") for line in (self.check.__doc__ or "").strip().splitlines())
+
+    @property
+    def summary(self) -> str:
+        return " ".join(self.text.partition("\n\n")[0].split())
+
+    @property
+    def subject(self) -> str:
+        """The name of its module."""
+        return self.check.__module__.rpartition(".")[2]
+
+
+class Verdict(msgspec.Struct, frozen=True):
+    findings: tuple[Finding, ...]
+    unchecked: tuple[str, ...]
+    """What could not be checked, and why: a line each."""
+
+
+_RULES: dict[str, Rule] = {}
+
+
+def rule(id: str, *, aliases: Sequence[str] = ()) -> Callable[[CheckT], CheckT]:
+    """Declare a rule, in any module of this package. Its docstring is its page in the reference.
+
+    The annotations say what the function is given. It is called for each thing of its first parameter's type:
+    `Blueprint`, `Queue`, `NodeGroup`, `ComputeGroup`, `LoginGroup` or `Storage`. Further parameters may ask for the
+    `Blueprint`, the `Facts` or the `References`. A finding that it yields twice is reported once.
+    """
+
+    def register(check: CheckT) -> CheckT:
+        kinds = tuple(_type_name(kind) for name, kind in check.__annotations__.items() if name != "return")
+        if id in _RULES or not kinds or kinds[0] not in _SUBJECTS or not set(kinds[1:]) <= set(_CONTEXT):
+            raise TypeError(f"the rule {id} is declared twice, or takes what no rule is given: {kinds}")
+        _RULES[id] = Rule(id=id, aliases=tuple(aliases), check=check, parameters=kinds)
+        return check
+
+    return register
+
+
+def _type_name(annotation: object) -> str:
+    name = annotation if isinstance(annotation, str) else getattr(annotation, "__name__", "")
+    return "References" if name == "dict" else name
+
+
+@cache
+def all_rules() -> tuple[Rule, ...]:
+    """Every rule, by id."""
+    # pkgutil would do, but it imports `inspect`, which costs more than all the rules together.
+    for entry in os.scandir(os.path.dirname(__file__)):  # noqa: PTH120
+        if entry.name.endswith(".py") and not entry.name.startswith("_"):
+            import_module(f"{__package__}.{entry.name.removesuffix('.py')}")
+    return tuple(_RULES[id] for id in sorted(_RULES))
+
+
+def find_rules(name: str) -> tuple[Rule, ...]:
+    """The rules that go by an id or by a ParallelCluster validator's name, which may come as `type:Name`."""
+    name = name.removeprefix("type:")
+    return tuple(rule for rule in all_rules() if name == rule.id or name in rule.aliases)
+
+
+def run_rules(blueprint: Blueprint, facts: Facts) -> Verdict:
+    """Run every rule, given the facts that the blueprint was settled with."""
+    named = references(blueprint)
+    context = {"Blueprint": blueprint, "Facts": facts, "References": named}
+    subjects: dict[str, Sequence[object]] = {
+        "Blueprint": (blueprint,),
+        "Queue": blueprint.queues,
+        "NodeGroup": blueprint.groups,
+        "ComputeGroup": blueprint.compute_groups,
+        "LoginGroup": blueprint.login_pools,
+        "Storage": blueprint.storage,
+    }
+    findings: dict[Finding, None] = {}
+    for rule in all_rules():
+        further = [context[kind] for kind in rule.parameters[1:]]
+        for subject in subjects[rule.parameters[0]]:
+            for finding in rule.check(subject, *further):
+                findings[msgspec.structs.replace(finding, rule=rule.id)] = None
+    return Verdict(tuple(findings), tuple(unchecked(blueprint, facts, named)))
