@@ -43,3 +43,8 @@ class Fleet:
     """Seconds from launch until a node must have joined."""
     instance_info_timeout: int = 90
     """Seconds for which a new instance may be missing from EC2's listings."""
+    bucket: str = ""
+    prefix: str = ""
+    """The daemon puts `<prefix>/status.json` into `bucket` and reads `<prefix>/request.json`, unless it is empty."""
+    prolog_slurmctld: tuple[str, ...] = ()
+    """The user's own PrologSlurmctld programs. Muster's takes that setting, and runs these first."""

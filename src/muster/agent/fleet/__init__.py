@@ -1,0 +1,46 @@
+"""The head node's daemon: the only thing that launches and terminates compute instances.
+
+Each pass reads Slurm and what is new from EC2 into a `snapshot`, lets the pure `policy.decide` turn that and the
+saved `state` into a new state and `actions`, saves the state, and only then acts. Every rule looks at how things are
+and not at what just happened, so whatever a crash leaves undone, the next pass finds and does.
+
+These are all its AWS calls:
+
+- `ec2:CreateFleet`, which also needs `ec2:RunInstances`, `ec2:CreateTags` and `iam:PassRole`
+- `ec2:TerminateInstances`
+- `ec2:DescribeInstances`, `ec2:DescribeInstanceStatus` and `ec2:DescribeSubnets`
+- `ec2:DescribeSpotInstanceRequests`, while it has Spot instances
+- `ec2:DescribeCapacityReservations`, if it has Capacity Blocks
+- `route53:ListResourceRecordSets` and `route53:ChangeResourceRecordSets`, on the cluster's zone
+- `s3:PutObject` on `<prefix>/status.json`, and `s3:GetObject` on `<prefix>/request.json`
+"""
+
+from __future__ import annotations
+
+import argparse
+import logging
+import sys
+
+
+def main(arguments: list[str]) -> int:
+    parser = argparse.ArgumentParser(prog="muster-agent fleet")
+    commands = parser.add_subparsers(dest="command", required=True)
+    commands.add_parser("run", help="on the head node: launch and terminate instances for Slurm")
+    commands.add_parser("refresh", help="on the head node: make the daemon read EC2 now")
+    commands.add_parser("watch", help="on a compute node: power off once idle, if the head node is gone for good")
+    command = parser.parse_args(arguments).command
+    logging.basicConfig(stream=sys.stdout, format="%(asctime)s %(message)s")
+    logging.getLogger(__name__).setLevel(logging.INFO)
+
+    # Only `run` may pay for importing boto3.
+    if command == "run":
+        from muster.agent.fleet.service import serve
+
+        return serve()
+    if command == "refresh":
+        from muster.agent.fleet.hooks import request_refresh
+
+        return request_refresh()
+    from muster.agent.fleet.watchdog import watch
+
+    return watch()

@@ -1,0 +1,180 @@
+"""One step of the daemon: read, decide, save, act. It does no waiting of its own, so any clock can drive it."""
+
+from __future__ import annotations
+
+import logging
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, Callable
+
+from muster.agent.fleet import actions, hostlist, policy, timing
+from muster.agent.fleet.actions import Action, Decision, Directory
+from muster.agent.fleet.disk import Disk, dumps
+from muster.agent.fleet.ec2 import Ec2
+from muster.agent.fleet.errands import Errands
+from muster.agent.fleet.hooks import Gates
+from muster.agent.fleet.mailbox import Mailbox
+from muster.agent.fleet.slurm import Slurm
+from muster.agent.fleet.snapshot import Snapshot
+from muster.agent.fleet.state import Launch, State
+from muster.agent.fleet.status import Status
+from muster.agent.fleet.survey import Survey
+from muster.agent.fleet.zone import Zone
+from muster.agent.manifest import Manifest
+
+log = logging.getLogger(__name__)
+
+
+class Daemon:
+    def __init__(
+        self, manifest: Manifest, slurm: Slurm, client: Callable[[str], Any], clock: Callable[[], float], root: Path
+    ) -> None:
+        self._fleet, self._slurm, self._clock = manifest.fleet, slurm, clock
+        self._ec2 = Ec2(client("ec2"), manifest.cluster)
+        self._zone = Zone(client("route53"), manifest.dns) if manifest.dns else None
+        self._mailbox = Mailbox(client("s3"), manifest.fleet) if manifest.fleet.bucket else None
+        self._disk, self._gates, self._errands = Disk(root), Gates(root), Errands()
+        self._survey = Survey(manifest.fleet, self._ec2, self._mailbox, self._errands)
+        self._state = self._disk.load()
+        self._saved: State | None = None
+        self._survey.follow(self._state)
+        self._pass_at = self._rest_until = self._reassured_at = 0.0
+        self._last_actions: list[Action] = []
+        self._status = Status(trouble=self._state.trouble)
+        self._written: Status | None = None
+        self._written_at = 0.0
+        self._unposted = ""
+
+    def refresh(self) -> None:
+        self._errands.refresh()
+
+    def step(self, *, woken: bool = False) -> float:
+        """Do what is due, and return the time at which to come back."""
+        if self._survey.advance(self._clock()) or woken:
+            self._pass_at = min(self._pass_at, self._rest_until)
+        if self._clock() >= self._pass_at:
+            self._pass()
+        self._post_status()
+        upload_at = [self._errands.due_at("upload the status", timing.STATUS_UPLOAD)] if self._unposted else []
+        return min(self._pass_at, self._survey.due_at(), *upload_at)
+
+    def _pass(self) -> None:
+        started = self._clock()
+        self._errands.forget_old(started)
+        snapshot = self._look(started)
+        if snapshot is None:
+            self._pass_at = self._rest_until = self._clock() + timing.RECHECK / 2
+            self._write_status()
+            return
+        now = self._clock()
+        decision = policy.decide(snapshot, self._state, now)
+        self._commit(decision, now)
+        for action in decision.actions:
+            self._do(action, now)
+        if decision.directory:
+            self._publish(decision.directory, now)
+        self._show_life(snapshot, now)
+        self._status = decision.status
+        self._write_status()
+
+        # What a pass did usually lets the next do more, but one that only repeats itself must not spin.
+        progressed = bool(decision.actions) and decision.actions != self._last_actions
+        self._last_actions = list(decision.actions)
+        self._rest_until = self._clock() + (0 if progressed else timing.REST * (now - started))
+        pause = 0 if progressed else timing.BUSY_PASS if decision.busy or decision.actions else timing.IDLE_PASS
+        self._pass_at = max(self._rest_until, self._clock() + pause)
+
+    def _look(self, now: float) -> Snapshot | None:
+        # Gates are listed first, so that the job of each is in what Slurm then says.
+        gates = self._gates.waiting()
+        with self._errands.attempt("read Slurm", now):
+            nodes, jobs = self._slurm.nodes(), self._slurm.jobs()
+            settled = all(queue.mode == "running" for queue in self._state.queues.values())
+            partitions = {} if settled else self._slurm.partitions()
+            unexplained = bool(self._state.launches or not self._state.surveyed)
+            failures = self._disk.boot_failures(self._state.machines, prune=not unexplained)
+            survey = self._survey
+            news = survey.take_news()
+            return Snapshot(
+                self._fleet, nodes, jobs, news, partitions, gates, failures, survey.zones, survey.blocks, survey.orders
+            )
+        return None
+
+    def _commit(self, decision: Decision, now: float) -> None:
+        for trouble in decision.state.trouble:
+            if trouble not in self._state.trouble:
+                log.info("%s in %s: %s", trouble.kind, " ".join((trouble.group, *trouble.nodes[-1:])), trouble.cause)
+        self._state = decision.state
+        if self._state != self._saved:
+            self._survey.follow(self._state)
+            with self._errands.attempt("save the state", now):
+                self._disk.save(self._state)
+                self._saved = self._state
+
+    def _do(self, action: Action, now: float) -> None:
+        news = self._survey.news
+        if isinstance(action, Launch):
+            # With a full disk everything else goes on, but a token that is not saved could be launched twice.
+            if "save the state" not in self._errands.errors:
+                log.info("launching %d %s for %s (%s)", action.count, action.purchase, action.group, action.token)
+                with self._errands.attempt("launch instances", now):
+                    news.launched.append(self._ec2.launch(action))
+        elif isinstance(action, actions.Terminate):
+            log.info("terminating %s", " ".join(action.instances))
+            with self._errands.attempt("terminate instances", now):
+                self._ec2.terminate(action.instances, news.terminated)
+        elif isinstance(action, actions.OpenGates):
+            self._gates.open(action.gates)
+        else:
+            with self._errands.attempt("update Slurm", now):
+                self._tell_slurm(action)
+
+    def _tell_slurm(self, action: Action) -> None:
+        if isinstance(action, actions.SetNodes):
+            log.info("%s %s %s", action.change, hostlist.compress(action.nodes), action.reason)
+            self._slurm.set_nodes(action)
+        elif isinstance(action, actions.SetAddresses):
+            self._slurm.set_addresses(action)
+        elif isinstance(action, actions.SetPartition):
+            log.info("setting partition %s %s", action.name, action.state)
+            self._slurm.set_partition(action)
+        elif isinstance(action, actions.Explain):
+            self._slurm.explain(action)
+        elif isinstance(action, actions.Hurry):
+            log.info("releasing requeued jobs %s", " ".join(action.jobs))
+            self._slurm.hurry(action)
+        else:
+            raise TypeError(action)
+
+    def _publish(self, directory: Directory, now: float) -> None:
+        if self._zone and now >= self._errands.due_at("update DNS"):
+            with self._errands.attempt("update DNS", now):
+                self._zone.publish(directory.addresses)
+        with self._errands.attempt("write node names", now):
+            self._disk.mark_ready(directory.ready)
+            self._disk.publish_names(directory.names)
+
+    def _show_life(self, snapshot: Snapshot, now: float) -> None:
+        if now - self._reassured_at >= timing.GATE_PATIENCE / 3:
+            self._reassured_at = now
+            self._gates.reassure(snapshot.gates)
+        if now >= self._errands.due_at("write the heartbeat", timing.HEARTBEAT):
+            with self._errands.attempt("write the heartbeat", now):
+                self._disk.beat(now)
+
+    def _write_status(self) -> None:
+        now = self._clock()
+        status = replace(self._status, errors=dict(self._errands.errors))
+        if status != self._written or now - self._written_at >= timing.STATUS_REFRESH - timing.IDLE_PASS:
+            self._written, self._written_at = status, now
+            text = dumps(replace(status, updated=now))
+            self._unposted = text if self._mailbox else ""
+            with self._errands.attempt("write the status", now):
+                self._disk.write_status(text)
+
+    def _post_status(self) -> None:
+        now = self._clock()
+        if self._mailbox and self._unposted and now >= self._errands.due_at("upload the status", timing.STATUS_UPLOAD):
+            with self._errands.attempt("upload the status", now):
+                self._mailbox.post(self._unposted)
+                self._unposted = ""

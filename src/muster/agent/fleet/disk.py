@@ -1,0 +1,112 @@
+"""The daemon's files: its state, its status, and what it shares with compute nodes and with the prolog."""
+
+from __future__ import annotations
+
+import json
+import logging
+import os
+import secrets
+from collections.abc import Container, Mapping, Set
+from contextlib import suppress
+from pathlib import Path
+
+from muster.agent import layout
+from muster.agent.fleet import hooks, state, status
+from muster.agent.fleet.state import State
+from muster.agent.fleet.watchdog import HEARTBEAT
+from muster.agent.manifest import codec
+
+STATE = layout.STATE / "fleet.json"
+_FAILURE_BYTES = 1 << 16
+_FAILURE_LINES = 30
+
+log = logging.getLogger(__name__)
+
+
+def dumps(value: object) -> str:
+    """As `codec.dumps`, for values with no deferred parts, in a fifth of the time."""
+    return json.dumps(value, default=vars, separators=(",", ":"))
+
+
+class Disk:
+    def __init__(self, root: Path) -> None:
+        def under(path: Path) -> Path:
+            return root / path.relative_to("/")
+
+        self._state, self._status, self._heartbeat = under(STATE), under(status.PATH), under(HEARTBEAT)
+        self._names, self._failures = under(layout.ASSIGNMENTS), under(layout.BOOT_FAILURES)
+        self._ready = under(hooks.READY)
+        for folder in (self._state.parent, self._names, self._failures, self._ready):
+            folder.mkdir(parents=True, exist_ok=True)
+        self._named = {entry.name for entry in os.scandir(self._names)}
+        self._marked = {entry.name for entry in os.scandir(self._ready)}
+
+    def load(self) -> State:
+        """Without a state, the daemon finds its instances again by their tags and addresses."""
+        try:
+            saved = codec.loads(State, self._state.read_text())
+            if saved.format == state.FORMAT:
+                return saved
+            log.warning("%s has format %s; starting afresh", self._state, saved.format)
+        except FileNotFoundError:
+            pass
+        except (ValueError, TypeError, AttributeError) as error:
+            log.warning("%s is damaged (%s); starting afresh", self._state, error)
+        return State(identity=secrets.token_hex(8))
+
+    def save(self, current: State) -> None:
+        _replace(self._state, dumps(current), durable=True)
+
+    def write_status(self, text: str) -> None:
+        _replace(self._status, text)
+
+    def beat(self, now: float) -> None:
+        _replace(self._heartbeat, f"{now:.0f}\n")
+
+    def publish_names(self, names: Mapping[str, str]) -> None:
+        """An instance has one name for life, so a file that exists is right."""
+        for id in self._named - names.keys():
+            (self._names / id).unlink(missing_ok=True)
+            self._named.remove(id)
+        for id in names.keys() - self._named:
+            _replace(self._names / id, names[id])
+            self._named.add(id)
+
+    def mark_ready(self, nodes: Set[str]) -> None:
+        for node in self._marked - nodes:
+            (self._ready / node).unlink(missing_ok=True)
+            self._marked.remove(node)
+        for node in nodes - self._marked:
+            (self._ready / node).touch()
+            self._marked.add(node)
+
+    def boot_failures(self, known: Container[str], *, prune: bool) -> dict[str, list[str]]:
+        """Those of known instances, as the cause and then log lines. The others' are deleted if `prune`."""
+        failures = {}
+        for entry in os.scandir(self._failures):
+            with suppress(OSError):
+                if entry.name in known and entry.is_file(follow_symlinks=False):
+                    with Path(entry.path).open(errors="replace") as file:
+                        lines = [line[:500] for line in file.read(_FAILURE_BYTES).splitlines()]
+                    if lines and lines[0]:
+                        failures[entry.name] = [lines[0], *lines[1:][-_FAILURE_LINES:]]
+                elif prune and not entry.name.startswith("."):
+                    Path(entry.path).unlink()
+        return failures
+
+
+def _replace(path: Path, text: str, *, durable: bool = False) -> None:
+    draft = path.with_name(f".{path.name}")
+    with draft.open("w") as file:
+        os.fchmod(file.fileno(), 0o644)
+        file.write(text)
+        if durable:
+            file.flush()
+            os.fsync(file.fileno())
+    draft.replace(path)
+    if durable:
+        folder = os.open(path.parent, os.O_RDONLY)
+        try:
+            os.fsync(folder)
+        finally:
+            os.close(folder)

@@ -1,0 +1,233 @@
+"""The daemon's calls to EC2, in its own terms. The client makes no retries: the policy says when to try again."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Generator, Iterator, Sequence
+from typing import Any
+
+from botocore.exceptions import ClientError
+
+from muster.agent import tags
+from muster.agent.fleet.snapshot import Block, Checks, Instance, Launched, Refusal
+from muster.agent.fleet.state import Launch
+
+_PAGE = 1000
+_FILTER_VALUES = 200
+"""EC2's limit for one request."""
+_EVENTS = ["instance-reboot", "system-reboot", "system-maintenance", "instance-retirement", "instance-stop"]
+_ONE_BAD_ID = {"InvalidInstanceID.NotFound", "OperationNotPermitted", "UnauthorizedOperation"}
+"""Any of these for one instance fails a whole termination."""
+_TERMINATE_CALLS = 25
+"""Enough to halve a full batch down to one bad id."""
+
+
+class Ec2:
+    def __init__(self, client: Any, cluster: str) -> None:
+        self._client = client
+        self._ours = [_filter(f"tag:{tags.CLUSTER}", [cluster]), _filter(f"tag:{tags.ROLE}", [tags.COMPUTE_ROLE])]
+
+    def census(self) -> Generator[None, None, dict[str, Instance]]:
+        """Yields between pages: a large fleet takes many seconds to list, and launches should not wait for that."""
+        filters = [*self._ours, _filter("instance-state-name", ["pending", "running", "stopping", "stopped"])]
+        found: dict[str, Instance] = {}
+        for page in self._pages("describe_instances", Filters=filters):
+            found.update(_instances(page))
+            more = page.get("NextToken")
+            page.clear()
+            if more:
+                yield
+        return found
+
+    def look_up(self, ids: Sequence[str]) -> dict[str, Instance | None]:
+        # Asked for in InstanceIds, one instance that EC2 does not know yet would fail the whole call.
+        found: dict[str, Instance | None] = dict.fromkeys(ids)
+        for start in range(0, len(ids), _FILTER_VALUES):
+            filters = [*self._ours, _filter("instance-id", ids[start : start + _FILTER_VALUES])]
+            for page in self._pages("describe_instances", Filters=filters):
+                found.update(_instances(page))
+        return found
+
+    def checks(self) -> Checks:
+        """These cover the whole account, since this call cannot filter by tag."""
+        impaired: dict[str, float | None] = {}
+        for name, key in (("instance-status.status", "InstanceStatus"), ("system-status.status", "SystemStatus")):
+            for found in self._statuses(name, ["impaired"]):
+                if found[key]["Status"] == "impaired":
+                    times = [
+                        d["ImpairedSince"].timestamp() for d in found[key].get("Details", ()) if "ImpairedSince" in d
+                    ]
+                    impaired[found["InstanceId"]] = min(times, default=None)
+        events = {
+            found["InstanceId"]: event["Code"]
+            for found in self._statuses("event.code", _EVENTS)
+            for event in found.get("Events", ())
+            # EC2 goes on listing an event for a week after it is over.
+            if not event.get("Description", "").startswith(("[Completed]", "[Canceled]"))
+        }
+        return Checks(impaired, events)
+
+    def spot_notices(self) -> dict[str, float]:
+        """The same notice as in an instance's metadata, read here so that compute nodes need not poll for it."""
+        pages = self._pages(
+            "describe_spot_instance_requests", Filters=[_filter("status-code", ["marked-for-termination"])]
+        )
+        return {
+            request["InstanceId"]: request["Status"]["UpdateTime"].timestamp()
+            for page in pages
+            for request in page["SpotInstanceRequests"]
+            if "InstanceId" in request and request["Status"]["Code"] == "marked-for-termination"
+        }
+
+    def zones(self, subnets: Sequence[str]) -> dict[str, str]:
+        pages = self._pages("describe_subnets", Filters=[_filter("subnet-id", subnets)])
+        return {subnet["SubnetId"]: subnet["AvailabilityZone"] for page in pages for subnet in page["Subnets"]}
+
+    def blocks(self, ids: Sequence[str]) -> dict[str, Block]:
+        reply = self._client.describe_capacity_reservations(CapacityReservationIds=list(ids))
+        return {
+            found["CapacityReservationId"]: Block(
+                found["State"], found["StartDate"].timestamp(), found["EndDate"].timestamp()
+            )
+            for found in reply["CapacityReservations"]
+            if "StartDate" in found and "EndDate" in found
+        }
+
+    def launch(self, launch: Launch) -> Launched:
+        """Raises if it cannot be known whether anything was launched."""
+        try:
+            reply = self._client.create_fleet(**_fleet_request(launch))
+        except ClientError as error:
+            code, message = error.response["Error"].get("Code", ""), error.response["Error"].get("Message", "")
+            # Throttling and want of capacity come as server errors too, but they are definite.
+            status = error.response.get("ResponseMetadata", {}).get("HTTPStatusCode", 500)
+            if status >= 500 and not code.startswith(("RequestLimitExceeded", "Insufficient")):
+                raise
+            return Launched(launch.token, {}, [Refusal(code, message)], executed=False)
+        instances = {
+            id: found.get("InstanceType", "") for found in reply.get("Instances", ()) for id in found["InstanceIds"]
+        }
+        return Launched(launch.token, instances, [_refusal(error) for error in reply.get("Errors", ())])
+
+    def terminate(self, ids: Sequence[str], ended: list[str]) -> None:
+        """Adds to `ended` those that EC2 accepts, and raises for any that it refuses."""
+        batches, refused = [list(ids)], None
+        for _ in range(_TERMINATE_CALLS):
+            if not batches:
+                break
+            batch = batches.pop()
+            try:
+                self._client.terminate_instances(InstanceIds=batch)
+                ended += batch
+            except ClientError as error:
+                if error.response["Error"].get("Code") not in _ONE_BAD_ID:
+                    raise
+                refused = error
+                batches += _without_the_bad(batch, set(re.findall(r"i-[0-9a-f]+", str(error))))
+        if refused:
+            raise refused
+
+    def _statuses(self, name: str, values: Sequence[str]) -> Iterator[Any]:
+        pages = self._pages("describe_instance_status", Filters=[_filter(name, values)])
+        return (found for page in pages for found in page["InstanceStatuses"])
+
+    def _pages(self, operation: str, **request: Any) -> Iterator[Any]:
+        while True:
+            page = getattr(self._client, operation)(MaxResults=_PAGE, **request)
+            request["NextToken"] = page.get("NextToken")
+            yield page
+            if not request["NextToken"]:
+                return
+
+
+def _without_the_bad(batch: list[str], named: set[str]) -> list[list[str]]:
+    rest = [id for id in batch if id not in named]
+    if len(rest) < len(batch) or len(batch) == 1:
+        return [rest] if rest and len(batch) > 1 else []
+    return [batch[: len(batch) // 2], batch[len(batch) // 2 :]]
+
+
+def _filter(name: str, values: Sequence[str]) -> dict[str, Any]:
+    return {"Name": name, "Values": list(values)}
+
+
+def _instances(page: Any) -> Iterator[tuple[str, Instance]]:
+    for reservation in page["Reservations"]:
+        for found in reservation["Instances"]:
+            tagged = {tag["Key"]: tag["Value"] for tag in found.get("Tags", ())}
+            state = found["State"]["Name"]
+            yield (
+                found["InstanceId"],
+                Instance(
+                    id=found["InstanceId"],
+                    group=f"{tagged.get(tags.QUEUE)}/{tagged.get(tags.RESOURCE)}",
+                    type=found["InstanceType"],
+                    purchase=found.get("InstanceLifecycle", "on-demand"),
+                    address=_address(found),
+                    alive=state in ("pending", "running"),
+                    reason=found.get("StateReason", {}).get("Message") or state,
+                ),
+            )
+
+
+def _address(instance: Any) -> str:
+    """With several network cards, the instance's own PrivateIpAddress may be that of any of them."""
+    for interface in instance.get("NetworkInterfaces", ()):
+        attachment = interface.get("Attachment", {})
+        if attachment.get("DeviceIndex") == 0 and not attachment.get("NetworkCardIndex"):
+            return str(interface.get("PrivateIpAddress", ""))
+    return "" if instance.get("NetworkInterfaces") else str(instance.get("PrivateIpAddress", ""))
+
+
+def _refusal(error: Any) -> Refusal:
+    pool = error.get("LaunchTemplateAndOverrides", {}).get("Overrides", {})
+    return Refusal(
+        error["ErrorCode"], error.get("ErrorMessage", ""), pool.get("InstanceType", ""), pool.get("SubnetId", "")
+    )
+
+
+def _fleet_request(launch: Launch) -> dict[str, Any]:
+    strategy = launch.allocation_strategy or "lowest-price"
+    overrides: list[dict[str, Any]] = [{"InstanceType": type, "SubnetId": subnet} for type, subnet in launch.pools]
+    for rank, override in enumerate(overrides):
+        if strategy.endswith("prioritized"):
+            override["Priority"] = float(rank)
+        if launch.purchase == "spot" and launch.spot_price:
+            override["MaxPrice"] = launch.spot_price
+
+    options: dict[str, Any] = {}
+    if launch.minimum > 1:
+        one_zone = len({subnet for _, subnet in launch.pools}) == 1
+        options = {
+            "MinTargetCapacity": launch.minimum,
+            "SingleAvailabilityZone" if one_zone else "SingleInstanceType": True,
+        }
+    request: dict[str, Any] = {
+        "Type": "instant",
+        "ClientToken": launch.token,
+        "LaunchTemplateConfigs": [
+            {
+                "LaunchTemplateSpecification": {"LaunchTemplateName": launch.template, "Version": "$Latest"},
+                "Overrides": overrides,
+            }
+        ],
+        "TargetCapacitySpecification": {
+            "TotalTargetCapacity": launch.count,
+            "DefaultTargetCapacityType": launch.purchase,
+        },
+        "TagSpecifications": [
+            {"ResourceType": "instance", "Tags": [{"Key": key, "Value": value} for key, value in launch.tags]}
+        ],
+    }
+    if launch.purchase == "spot":
+        request["SpotOptions"] = {**options, "AllocationStrategy": strategy}
+    elif launch.purchase == "on-demand":
+        # A Spot queue that falls back has a strategy that On-Demand lacks; these are its only two.
+        request["OnDemandOptions"] = {
+            **options,
+            "AllocationStrategy": "prioritized" if strategy.endswith("prioritized") else "lowest-price",
+            "CapacityReservationOptions": {"UsageStrategy": "use-capacity-reservations-first"},
+        }
+    elif options:
+        request["OnDemandOptions"] = options
+    return request

@@ -1,0 +1,47 @@
+"""Work that is done now and then, and that may fail without stopping anything else."""
+
+from __future__ import annotations
+
+import logging
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from botocore.exceptions import BotoCoreError, ClientError
+
+from muster.agent.fleet import timing
+from muster.agent.fleet.slurm import SlurmError
+
+log = logging.getLogger(__name__)
+
+
+class Errands:
+    def __init__(self) -> None:
+        self.errors: dict[str, str] = {}
+        """Of those whose last attempt failed."""
+        self._done_at: dict[str, float] = {}
+        self._failed_at: dict[str, float] = {}
+
+    def due_at(self, name: str, interval: float = 0) -> float:
+        if name in self.errors:
+            return self._failed_at[name] + timing.RECHECK
+        return self._done_at.get(name, -interval) + interval
+
+    def refresh(self) -> None:
+        self._done_at.clear()
+        self._failed_at = dict.fromkeys(self._failed_at, 0)
+
+    def forget_old(self, now: float) -> None:
+        """What failed and has not been tried again is no longer needed."""
+        self.errors = {name: why for name, why in self.errors.items() if now - self._failed_at[name] < timing.CENSUS}
+
+    @contextmanager
+    def attempt(self, name: str, now: float) -> Iterator[None]:
+        try:
+            yield
+        except (BotoCoreError, ClientError, SlurmError, OSError, ValueError) as error:
+            if self.errors.get(name) != str(error):
+                log.warning("cannot %s: %s", name, error)
+            self.errors[name], self._failed_at[name] = str(error), now
+        else:
+            self.errors.pop(name, None)
+            self._done_at[name] = now

@@ -1,0 +1,170 @@
+"""The programs that slurmctld runs, and the daemon's end of them.
+
+They are a few lines of bash that start no other process in the usual case, since one runs for every job. They decide
+nothing, and when the daemon is not running they neither fail nor hold a job for long.
+"""
+
+from __future__ import annotations
+
+import os
+import re
+import select
+import shlex
+import shutil
+import sys
+from collections.abc import Iterable
+from contextlib import suppress
+from pathlib import Path
+
+from muster.agent import layout
+from muster.agent.fleet import timing
+from muster.agent.manifest import Manifest
+
+WAKE = layout.AGENT.with_name("wake-fleet")
+PROLOG = layout.AGENT.with_name("await-nodes")
+
+BELL = layout.RUN / "fleet/bell"
+"""A pipe that the daemon listens to."""
+GATES = layout.RUN / "fleet/gates"
+"""A pipe for each prolog that waits, named `<job>.<pid>`."""
+READY = layout.RUN / "fleet/ready"
+"""An empty file for each node that is up. A stale one costs a job no more than Slurm's usual delay."""
+
+SLURM_SETTINGS: dict[str, str] = {
+    "ResumeProgram": str(WAKE),
+    "SuspendProgram": str(WAKE),
+    "ResumeFailProgram": str(WAKE),
+    "PrologSlurmctld": str(PROLOG),
+    # The daemon paces launches itself, and has to see all of a job's nodes at once.
+    "ResumeRate": "0",
+    "SuspendRate": "0",
+    # The daemon ends this wait as soon as the node's instance is terminated.
+    "SuspendTimeout": "120",
+    # Without it, Slurm 22.05 hides nodes that are off, even from root.
+    "PrivateData": "cloud",
+}
+"""`SlurmctldParameters` must not have `idle_on_node_suspend`, which would clear an administrator's drain."""
+
+_REFRESH = b"r"
+
+# A pipe opened for both reading and writing never blocks in open, nor breaks, whoever is at its other end.
+_WAKE = """\
+#!/bin/bash
+[[ -p {bell} ]] && echo 1<>{bell}
+exit 0
+"""
+
+_PROLOG = """\
+#!/bin/bash
+# slurmctld looks for jobs whose nodes have booted only every 30 seconds, and whenever this program exits.
+{chained}
+all_ready() {{
+    local rest=$SLURM_JOB_NODELIST, item='^([^,[]+)(\\[([0-9,-]+)\\])?,(.*)$' prefix span n
+    while [[ $rest =~ $item ]]; do
+        prefix={ready}/${{BASH_REMATCH[1]}} rest=${{BASH_REMATCH[4]}}
+        [[ ${{BASH_REMATCH[3]}} || -e $prefix ]] || return
+        for span in ${{BASH_REMATCH[3]//,/ }}; do
+            for ((n = 10#${{span%-*}}; n <= 10#${{span#*-}}; n++)); do [[ -e $prefix$n ]] || return; done
+        done
+    done
+    [[ ! $rest ]]
+}}
+all_ready && exit 0
+
+gate={gates}/$SLURM_JOB_ID.$$
+[[ -p {bell} ]] && PATH=/usr/bin:/bin mkfifo "$gate" && exec 3<>"$gate" && [[ -p $gate ]] || exit 0
+echo 1<>{bell}
+while ((patience = {limit} - SECONDS, patience > 0)); do
+    read -r -t $((patience < {patience} ? patience : {patience})) -u 3 word && [[ $word = wait ]] || break
+done
+exit 0
+"""
+
+
+def install(manifest: Manifest) -> None:
+    """Write the programs that `SLURM_SETTINGS` names."""
+    for path, text in programs(manifest).items():
+        path.parent.mkdir(parents=True, exist_ok=True)
+        draft = path.with_name(f".{path.name}")
+        draft.write_text(text)
+        draft.chmod(0o755)
+        draft.replace(path)
+
+
+def programs(manifest: Manifest, root: Path = Path("/")) -> dict[Path, str]:
+    paths = {"bell": BELL, "gates": GATES, "ready": READY}
+    quoted = {name: shlex.quote(str(root / path.relative_to("/"))) for name, path in paths.items()}
+    chained = "".join(f"{shlex.quote(program)} || exit\n" for program in manifest.fleet.prolog_slurmctld)
+    prolog = _PROLOG.format(chained=chained, limit=_time_limit(manifest), patience=timing.GATE_PATIENCE, **quoted)
+    return {WAKE: _WAKE.format(**quoted), PROLOG: prolog}
+
+
+def _time_limit(manifest: Manifest) -> int:
+    """Slurm requeues or kills a job whose prolog outlasts a timeout that the user has set."""
+    pattern = re.compile(r"^\s*Prolog(?:Epilog)?Timeout=(\d+)", re.IGNORECASE | re.MULTILINE)
+    limits = [int(found) for text in manifest.slurm_files.values() for found in pattern.findall(text)]
+    return min(limits, default=2**16) - 2
+
+
+class Bell:
+    def __init__(self, root: Path = Path("/")) -> None:
+        path, gates = root / BELL.relative_to("/"), root / GATES.relative_to("/")
+        gates.mkdir(parents=True, exist_ok=True)
+        with suppress(FileExistsError):
+            os.mkfifo(path, 0o600)
+        # Where there is no such user to give them to, slurmctld runs as this one.
+        with suppress(LookupError, OSError):
+            shutil.chown(path, "slurm")
+            shutil.chown(gates, "slurm")
+        self._pipe = os.open(path, os.O_RDWR | os.O_NONBLOCK)
+
+    def wait(self, seconds: float) -> tuple[bool, bool]:
+        """Whether it rang, and whether that was to ask for a refresh."""
+        if not select.select([self._pipe], [], [], max(0, seconds))[0]:
+            return False, False
+        return True, _REFRESH in os.read(self._pipe, 1 << 16)
+
+
+def request_refresh() -> int:
+    if _write(BELL, _REFRESH):
+        return 0
+    print("The fleet's daemon is not running here, or this user may not signal it.", file=sys.stderr)
+    return 1
+
+
+class Gates:
+    def __init__(self, root: Path) -> None:
+        self._folder = root / GATES.relative_to("/")
+        self._folder.mkdir(parents=True, exist_ok=True)
+
+    def waiting(self) -> dict[str, str]:
+        return {entry.name: entry.name.partition(".")[0] for entry in os.scandir(self._folder)}
+
+    def reassure(self, gates: Iterable[str]) -> None:
+        for gate in gates:
+            _write(self._folder / gate, b"wait\n")
+
+    def open(self, gates: Iterable[str]) -> None:
+        # The pipe is removed first, so a prolog that opens it too late for the word finds it gone, and exits.
+        for gate in gates:
+            path = self._folder / gate
+            with suppress(OSError):
+                pipe = os.open(path, os.O_RDWR | os.O_NONBLOCK | os.O_NOFOLLOW)
+                try:
+                    path.unlink()
+                    os.write(pipe, b"go\n")
+                finally:
+                    os.close(pipe)
+
+
+def _write(pipe: Path, data: bytes) -> bool:
+    try:
+        descriptor = os.open(pipe, os.O_WRONLY | os.O_NONBLOCK | os.O_NOFOLLOW)
+    except OSError:
+        return False
+    try:
+        with suppress(OSError):
+            os.write(descriptor, data)
+    finally:
+        os.close(descriptor)
+    return True

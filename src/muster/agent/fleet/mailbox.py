@@ -1,0 +1,32 @@
+"""The two objects in S3 through which the command line and the daemon talk, with no route between them."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from botocore.exceptions import ClientError
+
+from muster.agent.fleet.status import REQUEST_KEY, STATUS_KEY, Order, Request
+from muster.agent.manifest import codec
+from muster.agent.manifest.fleet import Fleet
+
+
+class Mailbox:
+    def __init__(self, client: Any, fleet: Fleet) -> None:
+        self._client = client
+        self._bucket = fleet.bucket
+        self._prefix = fleet.prefix
+
+    def orders(self) -> dict[str, Order]:
+        try:
+            reply = self._client.get_object(Bucket=self._bucket, Key=f"{self._prefix}/{REQUEST_KEY}")
+        except ClientError as error:
+            # To a caller that may not list the bucket, S3 reports a missing key as AccessDenied.
+            if error.response["Error"].get("Code") in ("NoSuchKey", "AccessDenied"):
+                return {}
+            raise
+        return codec.loads(Request, reply["Body"].read().decode()).orders
+
+    def post(self, status: str) -> None:
+        key = f"{self._prefix}/{STATUS_KEY}"
+        self._client.put_object(Bucket=self._bucket, Key=key, Body=status.encode(), ContentType="application/json")

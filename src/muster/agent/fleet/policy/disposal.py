@@ -1,0 +1,52 @@
+"""Terminates released instances and orphans, within limits, and forgets those that have ended."""
+
+from __future__ import annotations
+
+from muster.agent.fleet import timing
+from muster.agent.fleet.actions import Terminate
+from muster.agent.fleet.policy.draft import Draft
+from muster.agent.fleet.state import Machine
+
+
+def terminate(draft: Draft) -> None:
+    state, now = draft.state, draft.now
+    unleased = [machine for machine in state.machines.values() if machine.stage != "leased"]
+    for machine in unleased:
+        if _is_history(machine, now):
+            del state.machines[machine.id]
+    if draft.snapshot.news.census:
+        _release_orphans(draft)
+
+    released = [machine for machine in state.machines.values() if machine.stage == "released"]
+    due = [machine for machine in released if machine.retry_at <= now]
+    draft.busy |= bool(released)
+    tokens = int(state.terminated_instances.level(timing.TERMINATED_INSTANCES, now))
+    if due and tokens >= min(len(due), timing.PACED_BATCH):
+        due = due[: min(tokens, timing.TERMINATE_BATCH)]
+        for machine in due:
+            draft.update(machine, retry_at=now + timing.RECHECK)
+        state.terminated_instances = state.terminated_instances.spend(timing.TERMINATED_INSTANCES, now, len(due))
+        draft.act(Terminate([machine.id for machine in due]))
+
+
+def _is_history(machine: Machine, now: float) -> bool:
+    if machine.stage == "ended":
+        return now - machine.since >= timing.REMEMBER_ENDED
+    if machine.stage == "spare" or machine.misses < 2 or machine.missing_since is None:
+        return False
+    # EC2 cannot terminate what it does not know. If it turns up after all, it is an orphan.
+    return now - machine.missing_since >= (timing.CENSUS if machine.stage == "stray" else timing.REMEMBER_ENDED)
+
+
+def _release_orphans(draft: Draft) -> None:
+    orphans = [
+        machine
+        for machine in draft.state.machines.values()
+        if machine.stage == "stray"
+        and not machine.misses
+        and draft.now - machine.since >= timing.ORPHAN_AGE
+        and machine.group not in draft.state.launches  # Its answer may yet explain them.
+    ]
+    for machine in orphans[: timing.MOST_ORPHANS]:
+        draft.report("orphan", machine.group, "no node uses this instance", machine)
+        draft.update(machine, stage="released")

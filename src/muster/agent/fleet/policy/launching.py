@@ -1,0 +1,130 @@
+"""Turns wants into CreateFleet requests that fit EC2's token buckets, and reads the answers.
+
+A group has at most one request open. Until EC2 answers it, the same request is sent again with the same token, so
+neither a lost reply nor a crash can launch twice.
+"""
+
+from __future__ import annotations
+
+from collections import Counter
+from dataclasses import replace
+
+from muster.agent.fleet import timing
+from muster.agent.fleet.policy import capacity
+from muster.agent.fleet.policy.demand import Want
+from muster.agent.fleet.policy.draft import Draft
+from muster.agent.fleet.snapshot import Launched
+from muster.agent.fleet.state import Launch, Machine
+from muster.agent.manifest.fleet import Group
+
+_THROTTLED = "RequestLimitExceeded"
+_TRANSIENT = {_THROTTLED, "InternalError", "InternalFailure", "ServiceUnavailable", "Unavailable"}
+
+
+def absorb_answers(draft: Draft) -> None:
+    capacity.forget_old(draft)
+    open_launches = {launch.token: launch for launch in draft.state.launches.values()}
+    for answer in draft.snapshot.news.launched:
+        if launch := open_launches.pop(answer.token, None):
+            _absorb(draft, launch, answer)
+
+
+def _absorb(draft: Draft, launch: Launch, answer: Launched) -> None:
+    state, now = draft.state, draft.now
+    refusals = [refusal for refusal in answer.refusals if refusal.code not in _TRANSIENT]
+    lacking = launch.count - len(answer.instances)
+    transient = lacking > 0 and len(refusals) < len(answer.refusals)
+    if transient and not answer.executed and launch.tries > 1:
+        return  # An earlier try may have been carried out.
+    del state.launches[launch.group]
+    for id, type in answer.instances.items():
+        state.machines[id] = Machine(id, launch.group, type, launch.purchase, launch.at, "spare", now)
+
+    # A request beyond the bucket was not charged when it was sent.
+    charge = len(answer.instances) if launch.beyond_bucket else -lacking
+    if transient and not launch.beyond_bucket and any(refusal.code == _THROTTLED for refusal in answer.refusals):
+        charge = timing.LAUNCHED_INSTANCES[0]  # Something else in the account has emptied it.
+    state.launched_instances = state.launched_instances.spend(timing.LAUNCHED_INSTANCES, now, charge)
+    state.throttles = state.throttles + 1 if transient else 0
+    if transient:
+        state.throttled_at = now
+    if lacking > 0 and (refusals or not transient):
+        capacity.remember(draft, launch, refusals, 1 if answer.instances else launch.minimum)
+
+
+def launch(draft: Draft, wanted: dict[str, list[Want]]) -> None:
+    state, now = draft.state, draft.now
+    for key, old in state.launches.items():
+        draft.busy = True
+        if now >= old.retry_at:
+            state.launches[key] = replace(old, tries=old.tries + 1, retry_at=now + _backoff(old.tries + 1))
+            draft.act(state.launches[key])
+    if not wanted or (state.throttled_at is not None and now < state.throttled_at + _backoff(state.throttles)):
+        return
+    alive = Counter(machine.group for machine in state.machines.values() if machine.stage != "ended")
+    for key, wants in wanted.items():
+        group = draft.groups[key]
+        room = group.static_count + group.dynamic_count - alive[key]
+        # Groups further on must not take the tokens that an older job is saving up.
+        if key not in state.launches and not _launch_group(draft, group, wants, room):
+            break
+
+
+def _launch_group(draft: Draft, group: Group, wants: list[Want], room: int) -> bool:
+    """False if it has to wait for tokens."""
+    state, now = draft.state, draft.now
+    together = wants[0].together
+    counts = [want.instances for want in wants if want.together == together]
+    least = min(counts[0], timing.LAUNCH_BATCH) if together else 1
+    offer = capacity.offer(draft, group, least)
+    if offer is None or room < least:
+        return True
+
+    tokens = int(state.launched_instances.level(timing.LAUNCHED_INSTANCES, now))
+    paced = state.throttled_at is not None and now - state.throttled_at < timing.TRUST_BUCKET
+    most = min(room, timing.LAUNCH_BATCH)
+    if paced and tokens < max(least, min(sum(counts), most, timing.PACED_BATCH)):
+        return False
+    if state.launch_requests.level(timing.LAUNCH_REQUESTS, now) < 1:
+        return False
+    most = min(most, tokens) if paced else most
+    count = _whole_jobs(counts, least, min(most, offer.limit / 2)) if together else min(sum(counts), most)
+    offer = capacity.offer(draft, group, count if together else 1) or offer
+
+    # EC2 honours a minimum only within one instance type or one zone.
+    confined = 1 in (len({type for type, _ in offer.pools}), len({subnet for _, subnet in offer.pools}))
+    state.serial += 1
+    request = state.launches[group.key] = Launch(
+        token=f"muster-{state.identity}-{state.serial}",
+        group=group.key,
+        template=group.launch_template,
+        purchase=offer.purchase,
+        pools=offer.pools,
+        count=count,
+        minimum=count if together and confined else 1,
+        allocation_strategy=group.allocation_strategy,
+        spot_price=group.spot_price,
+        tags=group.tags,
+        at=now,
+        beyond_bucket=count > tokens,
+        retry_at=now + _backoff(1),
+    )
+    state.launch_requests = state.launch_requests.spend(timing.LAUNCH_REQUESTS, now, 1)
+    if not request.beyond_bucket:
+        state.launched_instances = state.launched_instances.spend(timing.LAUNCHED_INSTANCES, now, count)
+    draft.act(request)
+    return True
+
+
+def _whole_jobs(counts: list[int], first: int, most: float) -> int:
+    """The first job and as many more as fit. Halving what failed finds the most that EC2 has in a few requests."""
+    total = first
+    for count in counts[1:] if first == counts[0] else ():
+        if total + count > most:
+            break
+        total += count
+    return total
+
+
+def _backoff(failures: int) -> float:
+    return min(2.0 ** min(failures - 1, 10), timing.LONGEST_BACKOFF) if failures else 0

@@ -1,0 +1,184 @@
+"""Keeps each Slurm node and its instance in step."""
+
+from __future__ import annotations
+
+from muster.agent.fleet import timing
+from muster.agent.fleet.actions import SetAddresses
+from muster.agent.fleet.policy import protection
+from muster.agent.fleet.policy.draft import OURS, Draft
+from muster.agent.fleet.policy.reasons import RESUME_TIMEOUT, by_administrator, is_kept
+from muster.agent.fleet.snapshot import Node
+from muster.agent.fleet.state import Doom, Machine, Wait
+
+_RECLAIMED = "Server.SpotInstanceTermination"
+
+
+def tend_powered(draft: Draft) -> None:
+    """Follow the nodes that have an instance, and those that are in service without one."""
+    nodes = draft.snapshot.nodes
+    for name, machine in list(draft.leases.items()):
+        if name not in nodes:
+            _tend_unlisted(draft, machine)
+            continue
+        if machine.unlisted_since is not None:
+            machine = draft.update(machine, unlisted_since=None)
+        power = nodes[name].condition.power
+        if power == "up" or (machine.joined and nodes[name].condition.rebooting):
+            _tend_up(draft, nodes[name], machine)
+        elif power == "rising":
+            _tend_booting(draft, nodes[name], machine)
+        else:
+            _tend_finished(draft, nodes[name], machine)
+    for node in nodes.values():
+        if node.condition.power == "up" and node.name not in draft.leases and draft.group_of(node.name):
+            _tend_vacant(draft, node)
+
+
+def _tend_unlisted(draft: Draft, machine: Machine) -> None:
+    if machine.unlisted_since is None:
+        draft.update(machine, unlisted_since=draft.now)
+    elif draft.now - machine.unlisted_since >= timing.ORPHAN_AGE:
+        draft.report("orphan", machine.group, "Slurm no longer has its node", machine)
+        draft.update(machine, stage="released")
+
+
+def _tend_finished(draft: Draft, node: Node, machine: Machine) -> None:
+    if is_kept(node) and not machine.doom and not _loss(draft, machine):
+        return
+    if node.reason.startswith(RESUME_TIMEOUT) and not machine.joined and not machine.doom:
+        protection.failed(draft, machine, _timed_out(draft))
+        draft.expect_requeues(node.name, _timed_out(draft))
+    draft.update(machine, stage="released")
+
+
+def _tend_booting(draft: Draft, node: Node, machine: Machine) -> None:
+    draft.busy = True
+    failure = draft.snapshot.boot_failures.get(machine.id)
+    loss = _loss(draft, machine)
+    if machine.joined or (machine.named and node.address != machine.address):
+        # The node went off and on again unseen. Slurm ignores a slurmd whose host booted before the request.
+        draft.update(machine, stage="released")
+    elif failure or loss:
+        if failure:
+            protection.failed(draft, machine, failure[0], failure[1:])
+        elif loss.startswith(_RECLAIMED):
+            draft.report("spot-interruption", machine.group, loss, machine)
+        else:
+            protection.failed(draft, machine, f"its instance ended before it joined: {loss}")
+        # The node stays as it is and gets another instance, so its job keeps its place.
+        draft.update(machine, stage="released")
+        draft.state.waits[node.name] = Wait(machine.since, node.condition.busy)
+    elif machine.doom:
+        draft.evict(node.name, machine.doom.reason)
+    elif node.condition.down:
+        draft.evict(node.name, _cause(node))
+    elif draft.now - machine.since > draft.snapshot.fleet.bootstrap_timeout:
+        protection.failed(draft, machine, _timed_out(draft))
+        draft.doom(machine, Doom(_timed_out(draft), draft.now, draft.now))
+        draft.evict(node.name, _timed_out(draft))
+
+
+def _tend_up(draft: Draft, node: Node, machine: Machine) -> None:
+    condition = node.condition
+    if not machine.joined:
+        machine = draft.update(machine, joined=True)
+        if condition.invalid:
+            protection.failed(draft, machine, f"Slurm rejected its registration: {node.reason}")
+        else:
+            protection.joined(draft, machine)
+
+    # A slurmd that answers outweighs any number of listings that leave its instance out.
+    loss = machine.death or (_loss(draft, machine) if condition.silent else "")
+    if loss:
+        spot = loss.startswith(_RECLAIMED)
+        reason = "EC2 reclaimed its Spot instance" if spot else f"its instance ended: {loss}"
+        if draft.doom(machine, Doom(reason, draft.now, draft.now)) and not machine.doom:
+            draft.report("spot-interruption" if spot else "instance-lost", machine.group, reason, machine)
+    elif (condition.down or condition.drained) and not (machine.doom or condition.rebooting or is_kept(node)):
+        asked = condition.asked_down and not condition.down
+        if not asked and draft.doom(machine, Doom(_cause(node))):
+            draft.report("node-down", machine.group, _cause(node), machine)
+            draft.expect_requeues(node.name, _cause(node))
+    if doom := draft.leases[node.name].doom:
+        _carry_out(draft, node, doom)
+
+
+def _carry_out(draft: Draft, node: Node, doom: Doom) -> None:
+    condition = node.condition
+    draft.busy |= doom.requeue_at is not None or not condition.busy
+    if condition.down:
+        if not condition.asked_down:
+            draft.change("power_down_force", node.name, doom.reason)
+    elif doom.down_at is not None and draft.now >= doom.down_at:
+        draft.evict(node.name, doom.reason)
+    elif doom.requeue_at is not None and draft.now >= doom.requeue_at and node.name in draft.jobs_on:
+        draft.evict(node.name, doom.reason, gently=True)
+    elif not condition.asked_down:
+        draft.change("power_down_asap", node.name, doom.reason)
+
+
+def _tend_vacant(draft: Draft, node: Node) -> None:
+    """Slurm takes any slurmd's word that its node is up. If that one has a job, it may be so."""
+    group = draft.group_of(node.name)
+    if group and not is_kept(node):
+        at_once = draft.now if node.condition.silent else None
+        _carry_out(draft, node, Doom("it has no instance", at_once, at_once))
+
+
+def tend_unpowered(draft: Draft) -> None:
+    """Offer Slurm the nodes that are off, or withhold them, and power up the static ones."""
+    ending = {machine.node for machine in draft.state.machines.values() if machine.stage == "released"}
+    for node in draft.snapshot.nodes.values():
+        condition = node.condition
+        if condition.power not in ("off", "falling") or condition.busy or condition.asked_up or condition.asked_down:
+            continue
+        group = draft.group_of(node.name)
+        withheld = condition.down or condition.drained
+        if not group or node.name in draft.leases or (withheld and by_administrator(node)):
+            continue
+        if obstacle := draft.obstacle(group):
+            if not condition.down or node.reason != OURS + obstacle:
+                draft.change("down", node.name, obstacle)
+                draft.expect_requeues(node.name, obstacle)
+        elif node.name in ending:
+            continue
+        elif withheld or condition.power == "falling":
+            # This also spares a node the rest of SuspendTimeout.
+            draft.change("resume", node.name)
+        elif draft.is_static(node.name):
+            draft.change("power_up", node.name)
+
+
+def give_addresses(draft: Draft) -> None:
+    addresses = {}
+    for node in draft.snapshot.nodes.values():
+        machine = draft.leases.get(node.name)
+        if machine is None:
+            # Slurm 22.05 keeps the address of a node that is off, and EC2 gives it to some other instance.
+            if node.address != node.name and node.condition.power == "off" and draft.group_of(node.name):
+                addresses[node.name] = node.name
+        elif machine.address and node.condition.power in ("rising", "up"):
+            if node.address != machine.address:
+                addresses[node.name] = machine.address
+            elif not machine.named:
+                draft.update(machine, named=True)
+    if addresses:
+        draft.act(SetAddresses(addresses))
+
+
+def _loss(draft: Draft, machine: Machine) -> str:
+    """Why the instance is taken to be gone, if it is."""
+    if machine.death:
+        return machine.death
+    patience = draft.snapshot.fleet.instance_info_timeout
+    if machine.misses > 1 and machine.missing_since is not None and draft.now - machine.missing_since >= patience:
+        return f"EC2 has not listed it for {patience} seconds"
+    return ""
+
+
+def _cause(node: Node) -> str:
+    return node.reason[len(OURS) :] if node.reason.startswith(OURS) else f"Slurm says: {node.reason or 'down'}"
+
+
+def _timed_out(draft: Draft) -> str:
+    return f"it did not join within {draft.snapshot.fleet.bootstrap_timeout} seconds"

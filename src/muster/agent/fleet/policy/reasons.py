@@ -1,0 +1,42 @@
+"""Tells from a node's reason who took it out of service: this daemon, Slurm or an administrator."""
+
+from __future__ import annotations
+
+from muster.agent.fleet.policy.draft import OURS
+from muster.agent.fleet.snapshot import Node
+
+RESUME_TIMEOUT = "ResumeTimeout reached"
+
+# The user that Slurm records with a reason does not tell: slurmd drains as root, and so do administrators.
+_SLURMS_OWN = (
+    RESUME_TIMEOUT,
+    "Not responding",
+    "Node unexpectedly rebooted",
+    "reboot timed out",
+    "Kill task failed",
+    "Prolog error",
+    "Epilog error",
+    "Prolog/Epilog failure",
+    "Job env setup error",
+    "batch job complete failure",
+    "Duplicate jobid",
+    "SlurmdSpoolDir is full",
+    "Low RealMemory",
+    "Low TmpDisk",
+    "Low CPUs",
+    "Low socket",
+    "gres/",
+    "POWER_DOWN_ASAP",
+)
+
+
+def by_administrator(node: Node) -> bool:
+    return not node.condition.invalid and not node.reason.startswith((OURS, *_SLURMS_OWN))
+
+
+def is_kept(node: Node) -> bool:
+    """An administrator drained it, and has not asked for it to be powered down.
+
+    Slurm powers down a drained node after SuspendTime like any other, but leaves the drain, so this still holds then.
+    """
+    return node.condition.drained and not node.condition.asked_down and by_administrator(node)

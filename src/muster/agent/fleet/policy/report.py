@@ -1,0 +1,93 @@
+"""The status document, as this pass leaves things."""
+
+from __future__ import annotations
+
+from collections import Counter
+
+from muster.agent.fleet.policy.draft import OURS, Draft
+from muster.agent.fleet.policy.reasons import is_kept
+from muster.agent.fleet.snapshot import Node
+from muster.agent.fleet.state import Machine
+from muster.agent.fleet.status import NodeState, NodeStatus, QueueState, QueueStatus, Status
+
+_PENDING = ("PENDING", "CONFIGURING")
+
+
+def status(draft: Draft) -> Status:
+    nodes = {}
+    off: Counter[str] = Counter()
+    static_up = 0
+    for node in draft.snapshot.nodes.values():
+        group, machine = draft.group_of(node.name), draft.leases.get(node.name)
+        if machine or (group and node.condition.power in ("rising", "up")):
+            found = nodes[node.name] = _node(node, machine)
+            static_up += found.state in ("idle", "busy") and draft.is_static(node.name)
+        elif group:
+            off[group.queue] += 1
+
+    jobs = Counter((job.queues.partition(",")[0], job.state in _PENDING) for job in draft.snapshot.jobs)
+    alive = Counter(m.group.partition("/")[0] for m in draft.state.machines.values() if m.stage != "ended")
+    queues = {
+        name: QueueStatus(
+            state=_queue_state(draft, name, alive[name]),
+            off=off[name],
+            instances=alive[name],
+            running_jobs=jobs[name, False],
+            pending_jobs=jobs[name, True],
+            unavailable={
+                g.resource: why for g in draft.groups.values() if g.queue == name and (why := draft.obstacle(g))
+            },
+            order=queue.order,
+        )
+        for name, queue in draft.state.queues.items()
+    }
+    pending = sum(count for (_, waits), count in jobs.items() if waits)
+    return Status(
+        state=_fleet_state({queue.state for queue in queues.values()}),
+        queues=queues,
+        nodes=nodes,
+        static_nodes=sum(group.static_count for group in draft.groups.values()),
+        static_nodes_up=static_up,
+        running_jobs=len(draft.snapshot.jobs) - pending,
+        pending_jobs=pending,
+        trouble=draft.state.trouble,
+    )
+
+
+def _node(node: Node, machine: Machine | None) -> NodeStatus:
+    state = _node_state(node, machine)
+    reason = node.reason.removeprefix(OURS) if node.condition.down or node.condition.drained else ""
+    if machine is None:
+        return NodeStatus(state, reason=reason)
+    reason = machine.doom.reason if machine.doom else reason
+    return NodeStatus(state, machine.id, machine.type, machine.purchase, machine.address, reason)
+
+
+def _node_state(node: Node, machine: Machine | None) -> NodeState:
+    condition = node.condition
+    if machine and machine.doom:
+        return "draining" if condition.busy else "ending"
+    if condition.drained:
+        return "kept" if is_kept(node) else "draining"
+    if condition.down:
+        return "down"
+    if condition.power == "rising":
+        return "booting" if machine else "waiting"
+    return "busy" if condition.busy else "idle"
+
+
+def _queue_state(draft: Draft, name: str, instances: int) -> QueueState:
+    keys = [key for key, group in draft.groups.items() if group.queue == name]
+    mode = draft.state.queues[name].mode
+    if mode == "stopped":
+        settled = draft.snapshot.partitions.get(name) == "INACTIVE" and draft.state.launches.keys().isdisjoint(keys)
+        return "stopped" if settled and not instances else "stopping"
+    if mode == "starting":
+        return "stopped"
+    records = (draft.state.records.get(key) for key in keys)
+    return "protected" if any(record and record.protected for record in records) else "running"
+
+
+def _fleet_state(states: set[QueueState]) -> QueueState:
+    order: tuple[QueueState, ...] = ("protected", "running", "stopping", "stopped")
+    return next((state for state in order if state in states), "running")

@@ -1,0 +1,58 @@
+"""The daemon on a real head node: its clock, its clients and its loop."""
+
+from __future__ import annotations
+
+import fcntl
+import logging
+import time
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import boto3
+from botocore.config import Config
+
+from muster.agent import layout
+from muster.agent.fleet import hooks, timing
+from muster.agent.fleet.daemon import Daemon
+from muster.agent.fleet.slurm import Slurm
+from muster.agent.manifest import Manifest, codec
+
+_CLIENTS = Config(
+    connect_timeout=timing.CONNECT_TIMEOUT, read_timeout=timing.READ_TIMEOUT, retries={"total_max_attempts": 1}
+)
+
+log = logging.getLogger(__name__)
+
+
+def serve() -> int:
+    """Never returns while it is the only daemon. It may be killed at any moment, so it has no orderly exit."""
+    layout.STATE.mkdir(parents=True, exist_ok=True)
+    with (layout.STATE / "fleet.lock").open("w") as lock:
+        try:
+            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            log.error("another daemon is running this fleet")
+            return 1
+        bell = hooks.Bell()
+        while True:
+            _serve_manifest(bell)
+
+
+def _serve_manifest(bell: hooks.Bell) -> None:
+    """Until the manifest changes, or the clock is set back, which would put off everything that is due."""
+    version = layout.MANIFEST.stat().st_mtime_ns
+    manifest = codec.loads(Manifest, layout.MANIFEST.read_text())
+    log.info("running the fleet of %s", manifest.cluster)
+    daemon = Daemon(manifest, Slurm(), lambda service: _client(service, manifest.region), time.time, Path("/"))
+    rung, latest = False, time.time()
+    while layout.MANIFEST.stat().st_mtime_ns == version and time.time() >= latest - timing.RECHECK:
+        latest = time.time()
+        rung, refresh = bell.wait(min(daemon.step(woken=rung) - time.time(), timing.IDLE_PASS))
+        if refresh:
+            daemon.refresh()
+
+
+@cache
+def _client(service: Any, region: str) -> Any:
+    return boto3.client(service, region_name=region, config=_CLIENTS)

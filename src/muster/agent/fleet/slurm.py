@@ -1,0 +1,153 @@
+"""Slurm, through the text of scontrol and squeue, which is far cheaper than their JSON and alike on every version."""
+
+from __future__ import annotations
+
+import re
+import subprocess
+from collections.abc import Iterator, Sequence
+from functools import cache
+from typing import Callable
+
+from muster.agent import layout
+from muster.agent.fleet import hostlist, timing
+from muster.agent.fleet.actions import Explain, Hurry, SetAddresses, SetNodes, SetPartition
+from muster.agent.fleet.snapshot import Condition, Job, Node, Power
+
+JOB_FIELDS = (
+    "JobID",
+    "JobArrayID",
+    "State",
+    "Partition",
+    "BatchFlag",
+    "Requeue",
+    "RestartCnt",
+    "SubmitTime",
+    "EligibleTime",
+    "NodeList",
+)
+_BATCH = 500
+"""Names in one argument, which Linux limits to 128 KiB."""
+_AUTHOR = re.compile(r" \[[^\[\]]*@[^\[\]]*\]$")
+
+
+class SlurmError(Exception):
+    pass
+
+
+def run(arguments: Sequence[str]) -> str:
+    command = [str(layout.SLURM_BIN / arguments[0]), *arguments[1:]]
+    try:
+        # Variables such as SQUEUE_USERS would filter the answer, so none is passed on.
+        done = subprocess.run(
+            command, capture_output=True, env={"SLURM_TIME_FORMAT": "%s"}, timeout=timing.SLURM_TIMEOUT
+        )
+    except (OSError, subprocess.TimeoutExpired) as error:
+        raise SlurmError(f"{arguments[0]}: {error}") from error
+    if done.returncode:
+        said = (done.stderr or done.stdout).decode(errors="replace").strip().splitlines()
+        raise SlurmError(f"{arguments[0]}: {said[-1] if said else done.returncode}")
+    return done.stdout.decode(errors="replace")
+
+
+class Slurm:
+    def __init__(self, run: Callable[[Sequence[str]], str] = run) -> None:
+        self._run = run
+
+    def nodes(self) -> dict[str, Node]:
+        # Not --oneliner: a reason or a comment is free text, and only a line's end shows where it stops.
+        records = ("\n" + self._run(["scontrol", "--all", "show", "nodes"])).split("\nNodeName=")[1:]
+        if not records:
+            raise SlurmError("scontrol lists no nodes")
+        return {node.name: node for node in map(_node, records)}
+
+    def jobs(self) -> list[Job]:
+        text = self._run(["squeue", "--all", "--noheader", "--Format=" + ",".join(f"{name}:|" for name in JOB_FIELDS)])
+        return [_job(line) for line in text.splitlines() if line]
+
+    def partitions(self) -> dict[str, str]:
+        text = self._run(["scontrol", "--all", "--oneliner", "show", "partitions"])
+        return dict(re.findall(r"^PartitionName=(\S+) .* State=(\w+)", text, re.MULTILINE))
+
+    def set_nodes(self, action: SetNodes) -> None:
+        reason = [f"Reason={_text(action.reason)}"] if action.reason else []
+        for start in range(0, len(action.nodes), 10 * _BATCH):
+            names = hostlist.compress(action.nodes[start : start + 10 * _BATCH])
+            self._update(f"NodeName={names}", f"State={action.change}", *reason)
+
+    def set_addresses(self, action: SetAddresses) -> None:
+        for batch in _batches(list(action.addresses)):
+            names, addresses = ",".join(batch), ",".join(action.addresses[name] for name in batch)
+            self._update(f"NodeName={names}", f"NodeAddr={addresses}", f"NodeHostname={names}")
+
+    def set_partition(self, action: SetPartition) -> None:
+        self._update(f"PartitionName={action.name}", f"State={action.state}")
+
+    def explain(self, action: Explain) -> None:
+        # Comment is the owner's to use, and SystemComment cannot be set with scontrol.
+        for batch in _batches(action.jobs):
+            self._update("JobId=" + ",".join(batch), f"AdminComment={_text(action.text)}")
+        for job in action.jobs if action.notify else ():
+            if job.isdigit():
+                self._run(["scontrol", "notify", job, _text(action.text)])
+
+    def hurry(self, action: Hurry) -> None:
+        for batch in _batches(action.jobs):
+            self._update("JobId=" + ",".join(batch), "StartTime=now", f"AdminComment={_text(action.text)}")
+
+    def _update(self, *settings: str) -> None:
+        self._run(["scontrol", "update", *settings])
+
+
+def _batches(items: Sequence[str]) -> Iterator[Sequence[str]]:
+    return (items[start : start + _BATCH] for start in range(0, len(items), _BATCH))
+
+
+def _text(text: str) -> str:
+    return " ".join(text.split())
+
+
+def _value(record: str, key: str, end: str) -> str:
+    start = record.find(key)
+    return record[start + len(key) :].partition(end)[0] if start >= 0 else ""
+
+
+def _node(record: str) -> Node:
+    name, state = record.split(None, 1)[0], _value(record, "\n   State=", " ")
+    if not state:
+        raise SlurmError(f"scontrol gives no state for {name}")
+    reason = _value(record, "\n   Reason=", "\n")
+    return Node(
+        name, condition(state), _value(record, "\n   NodeAddr=", " ") or name, reason and _AUTHOR.sub("", reason)
+    )
+
+
+@cache
+def condition(state: str) -> Condition:
+    """From a state such as `IDLE+CLOUD+POWERED_DOWN`."""
+    words = set(re.findall(r"\w+", state))
+    phases: dict[str, Power] = {"POWERING_DOWN": "falling", "POWERING_UP": "rising", "POWERED_DOWN": "off"}
+    return Condition(
+        power=next((power for word, power in phases.items() if word in words), "up"),
+        busy=not words.isdisjoint(("ALLOCATED", "MIXED", "COMPLETING")),
+        down="DOWN" in words,
+        drained=not words.isdisjoint(("DRAIN", "FAIL")),
+        silent="NOT_RESPONDING" in words,
+        invalid="INVALID_REG" in words,
+        rebooting=not words.isdisjoint(("REBOOT_REQUESTED", "REBOOT_ISSUED")),
+        asked_up="POWER_UP" in words,
+        asked_down="POWER_DOWN" in words,
+    )
+
+
+def _job(line: str) -> Job:
+    try:
+        number, id, state, queues, batch, requeue, restarts, submitted, eligible, nodes, _ = line.split("|")
+        return Job(
+            number, id, state, queues, batch != "0" != requeue, int(restarts), _time(submitted), _time(eligible), nodes
+        )
+    except ValueError as error:
+        raise SlurmError(f"squeue printed {line!r}") from error
+
+
+def _time(text: str) -> float:
+    return int(text) if text.isdigit() else 0

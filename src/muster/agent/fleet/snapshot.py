@@ -1,0 +1,134 @@
+"""What one pass knows of the world."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Literal, NamedTuple
+
+from muster.agent.fleet.status import Order
+from muster.agent.manifest.fleet import Fleet
+
+Power = Literal["off", "rising", "up", "falling"]
+"""Slurm's POWERED_DOWN, POWERING_UP, none of them, and POWERING_DOWN."""
+
+
+class Condition(NamedTuple):
+    """A node's state in Slurm."""
+
+    power: Power
+    busy: bool
+    down: bool
+    drained: bool
+    silent: bool
+    invalid: bool
+    rebooting: bool
+    asked_up: bool
+    asked_down: bool
+    """Slurm takes a request to change power at once, but acts on it a second later, or when the node's jobs end."""
+
+
+class Node(NamedTuple):
+    name: str
+    condition: Condition
+    address: str
+    """Its name, until it is given one."""
+    reason: str
+
+
+class Job(NamedTuple):
+    number: str
+    id: str
+    """As scontrol wants it: the number of an array's last task stands for the whole array, but `7_3` does not."""
+    state: str
+    queues: str
+    requeueable: bool
+    restarts: int
+    submitted: float
+    """Or last requeued."""
+    eligible: float
+    nodes: str
+
+
+class Instance(NamedTuple):
+    id: str
+    group: str
+    type: str
+    purchase: str
+    address: str
+    alive: bool
+    reason: str = ""
+    """EC2's, for one that is not alive."""
+
+
+class Census(NamedTuple):
+    """A whole listing of the cluster's compute instances that have not been terminated."""
+
+    started: float
+    instances: Mapping[str, Instance]
+
+
+class Checks(NamedTuple):
+    """A whole reading of the status checks, by instance id."""
+
+    impaired: Mapping[str, float | None]
+    """Since when, if EC2 says."""
+    events: Mapping[str, str]
+
+
+class Block(NamedTuple):
+    state: str
+    start: float
+    end: float
+
+
+class Refusal(NamedTuple):
+    """An error of a launch. EC2 names the type and subnet if it concerns only those."""
+
+    code: str
+    message: str
+    type: str = ""
+    subnet: str = ""
+
+
+class Launched(NamedTuple):
+    """EC2's answer to a launch. One that was not answered has none."""
+
+    token: str
+    instances: Mapping[str, str]
+    """Types by id."""
+    refusals: Sequence[Refusal]
+    executed: bool = True
+    """False if the request was turned away before EC2 looked at its token."""
+
+
+@dataclass
+class News:
+    """What EC2 has said since the last pass. Each observation is shown once, so none can be counted twice."""
+
+    census: Census | None = None
+    lookups: dict[str, Instance | None] = field(default_factory=dict)
+    """Instances that were asked for by id, with None for one that EC2 did not list."""
+    checks: Checks | None = None
+    spot_notices: dict[str, float] = field(default_factory=dict)
+    """When each instance was given notice."""
+    launched: list[Launched] = field(default_factory=list)
+    terminated: list[str] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class Snapshot:
+    fleet: Fleet
+    nodes: Mapping[str, Node]
+    jobs: Sequence[Job]
+    news: News = field(default_factory=News)
+    partitions: Mapping[str, str] = field(default_factory=dict)
+    """Their states. Read only while a queue is stopped or starting."""
+    gates: Mapping[str, str] = field(default_factory=dict)
+    """The job number of each prolog that is waiting, by the name of its gate."""
+    boot_failures: Mapping[str, Sequence[str]] = field(default_factory=dict)
+    """By instance id: the cause, then log lines."""
+    zones: Mapping[str, str] = field(default_factory=dict)
+    """By subnet."""
+    blocks: Mapping[str, Block] = field(default_factory=dict)
+    orders: Mapping[str, Order] = field(default_factory=dict)

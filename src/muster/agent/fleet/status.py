@@ -1,0 +1,106 @@
+"""What the daemon tells the outside, and what the outside may ask of it. Both travel as JSON, by `codec`."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import Literal
+
+from muster.agent import layout
+
+FORMAT = 1
+PATH = layout.STATE / "status.json"
+STATUS_KEY = "status.json"
+REQUEST_KEY = "request.json"
+"""Under the manifest's `fleet.prefix`."""
+
+QueueState = Literal["running", "protected", "stopping", "stopped"]
+NodeState = Literal["waiting", "booting", "idle", "busy", "draining", "kept", "down", "ending"]
+"""`waiting` is for an instance, and `kept` is for the administrator who drained it."""
+TroubleKind = Literal[
+    "no-capacity",
+    "launch-refused",
+    "boot-failed",
+    "protected",
+    "instance-lost",
+    "node-down",
+    "impaired",
+    "scheduled-event",
+    "spot-interruption",
+    "orphan",
+]
+"""Waiting may cure `no-capacity`. It will not cure `launch-refused`, which is a fault in the request or the account."""
+
+
+@dataclass(frozen=True)
+class Trouble:
+    """Something that went wrong. Repeats of one cause in one compute resource are folded together."""
+
+    at: float
+    kind: TroubleKind
+    group: str
+    """A `Group.key`."""
+    cause: str
+    nodes: tuple[str, ...] = ()
+    """The latest few."""
+    instance: str = ""
+    log: tuple[str, ...] = ()
+    count: int = 1
+
+
+@dataclass(frozen=True)
+class NodeStatus:
+    state: NodeState
+    instance: str = ""
+    instance_type: str = ""
+    purchase: str = ""
+    address: str = ""
+    reason: str = ""
+
+
+@dataclass(frozen=True)
+class QueueStatus:
+    state: QueueState
+    off: int = 0
+    """Nodes that have no instance and want none."""
+    instances: int = 0
+    running_jobs: int = 0
+    pending_jobs: int = 0
+    """Those that wait for their nodes to boot included."""
+    unavailable: dict[str, str] = field(default_factory=dict)
+    """Why a compute resource is starting no nodes, by its name."""
+    order: str = ""
+    """The id of the last `Order` that was obeyed."""
+
+
+@dataclass(frozen=True)
+class Status:
+    updated: float = 0
+    """Seconds since the epoch. A living daemon renews it at least every `timing.STATUS_REFRESH`."""
+    state: QueueState = "running"
+    queues: dict[str, QueueStatus] = field(default_factory=dict)
+    nodes: dict[str, NodeStatus] = field(default_factory=dict)
+    """Every node that is not off, by its name in Slurm."""
+    static_nodes: int = 0
+    static_nodes_up: int = 0
+    running_jobs: int = 0
+    pending_jobs: int = 0
+    trouble: tuple[Trouble, ...] = ()
+    """Oldest first."""
+    errors: dict[str, str] = field(default_factory=dict)
+    """What the daemon cannot do at present, and why."""
+    format: int = FORMAT
+
+
+@dataclass(frozen=True)
+class Order:
+    """To stop or start one queue. It is obeyed once for each id."""
+
+    id: str
+    run: bool
+
+
+@dataclass(frozen=True)
+class Request:
+    orders: dict[str, Order] = field(default_factory=dict)
+    """The latest for each queue."""
+    format: int = FORMAT

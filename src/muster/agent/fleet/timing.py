@@ -1,0 +1,95 @@
+"""Every interval, timeout and limit of the fleet, with its reason. Times are in seconds."""
+
+# How often to look
+
+IDLE_PASS = 10
+"""Slurm's hooks wake the daemon for all that is urgent; this finds the rest, such as a node that went down."""
+BUSY_PASS = 0.5
+"""Slurm has no hook for a node that registers, and a job is waiting for that."""
+REST = 3
+"""After a pass that changed nothing, leave slurmctld alone for this many times as long as it took to answer."""
+CENSUS = 30
+"""Between listings of all the cluster's instances, and between readings of status checks and Capacity Blocks."""
+RECHECK = 5
+"""Before a second look at an instance that was missing or impaired, and before a failed call is tried again."""
+ADDRESS_LOOKUP = 1
+"""CreateFleet returns no addresses, and a node cannot be given its name until Slurm has one."""
+SPOT_NOTICES = 15
+"""A notice comes two minutes ahead, so this leaves time to drain the node and to stop its jobs in good order."""
+REQUESTS = 5
+"""Someone is waiting at `muster stop`. At S3's prices this costs about 20 cents a month."""
+STATUS_UPLOAD = 2
+"""The least time between uploads of a status that has changed."""
+STATUS_REFRESH = 60
+"""An unchanged status is sent again, so that its reader can tell a quiet fleet from a dead daemon."""
+
+# How long to wait
+
+CONNECT_TIMEOUT = 5
+"""An endpoint in the region answers in milliseconds, or there is no route to it."""
+READ_TIMEOUT = 60
+"""An instant fleet replies only when it has launched everything."""
+SLURM_TIMEOUT = 60
+"""Slurm's clients give up by themselves sooner. This is for one that hangs."""
+LONGEST_BACKOFF = 16
+"""Waits after a throttled or unanswered call double from one second up to this."""
+SHORTAGE = 180
+"""How long a pool that had no capacity is left alone. Karpenter uses the same."""
+IMPAIRMENT = 180
+"""A reboot fails the status checks for a minute or two. ParallelCluster tolerates the same."""
+ORPHAN_AGE = 120
+"""An instance that nothing explains must stay so through several listings before it is terminated."""
+REMEMBER_ENDED = 300
+"""EC2's listings lag, and an instance that was just terminated must not be taken for an orphan."""
+RENEWAL = 300
+"""Slurm's ResumeTimeout runs while a node waits for EC2's tokens or capacity, so it is restarted this often."""
+SPOT_WARNING = 120
+"""From a Spot notice to the interruption, as EC2 documents it."""
+KILL_WAIT = 45
+"""For a job to end on SIGTERM: Slurm's default KillWait of 30, and time for the epilog."""
+BLOCK_ENDING = 1800
+"""EC2 begins to terminate a Capacity Block's instances this long before the block ends."""
+REQUEUE_HOLD = 125
+"""Slurm holds a requeued job for cred_expire, 120 by default, and a second. A longer hold is somebody's choice."""
+REVOCATION = 2
+"""slurmd refuses a job whose credential is not newer, in whole seconds, than the one that it revoked."""
+NOTE_AGE = 300
+"""A job that has not been requeued this long after its node was taken away never will be."""
+GATE_PATIENCE = 30
+"""A prolog that hears nothing for this long leaves its job to Slurm's own check, which is as frequent."""
+
+# Compute nodes
+
+HEARTBEAT = 60
+"""Well within `WATCH`, so that every look at a living head node finds a new beat."""
+WATCH = 300
+"""An idle node reads the heartbeat this often: 33 small reads a second on a head node with 10,000 of them."""
+HEAD_GONE = 1800
+"""Three times the ten-minute outage that a cluster must ride out."""
+NFS_TIMEOUT = 30
+"""A read from a hard mount whose server is gone never returns."""
+
+# How much at once
+
+LAUNCH_BATCH = 500
+"""Half of EC2's bucket of instance tokens, and within the 1,000 that MinTargetCapacity allows."""
+PACED_BATCH = 20
+"""When tokens are short, wait for this many rather than make a request for each."""
+TERMINATE_BATCH = 1000
+"""The most that one pass terminates, which is also the most that TerminateInstances takes."""
+MOST_ORPHANS = 100
+"""For each listing. If the daemon is wrong about what it owns, this leaves time to stop it."""
+MOST_IMPAIRED = 10
+"""For each reading of the status checks, or a tenth of the fleet if that is more: the checks can fail too."""
+BOOT_FAILURES = 10
+"""In a row, before a compute resource is protected. ParallelCluster's default is the same."""
+TROUBLE_KEPT = 50
+"""Enough to explain a bad hour, and little enough to upload every few seconds."""
+
+# EC2's default token buckets, as (size, refill a second), from "Request throttling for the Amazon EC2 API"
+
+LAUNCH_REQUESTS = (50, 5.0)
+LAUNCHED_INSTANCES = (1000, 2.0)
+TERMINATED_INSTANCES = (1000, 20.0)
+TRUST_BUCKET = 600
+"""Accounts can have larger buckets, so the default one binds only for this long after EC2 has throttled a launch."""
