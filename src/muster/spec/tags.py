@@ -11,4 +11,4 @@ class Tag(keys.Section, frozen=True, kw_only=True):
     """A label on AWS resources."""
 
     key: Annotated[str, keys.key("The tag's name.", max_length=128)]
-    value: Annotated[str, keys.key("The tag's value.", max_length=256)]
+    value: Annotated[str, keys.key("The tag's value, which may be empty.", min_length=0, max_length=256)]

@@ -1,0 +1,80 @@
+"""The `muster` command: arguments in, text or JSON out."""
+
+import os
+import sys
+from importlib import import_module
+from typing import Any
+
+import click
+
+from muster import __version__
+from muster.errors import MusterError
+
+COMMANDS = {
+    "check": "check:check",
+    "explain": "explain:explain",
+    "schema": "schema:schema",
+}
+"""Each command's `module:function` in this package, in the order of `--help`. Only the one that runs is imported."""
+
+INTERRUPTED = 130
+
+
+class _Commands(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(COMMANDS)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name not in COMMANDS:
+            return None
+        module, _, function = COMMANDS[cmd_name].partition(":")
+        command: click.Command = getattr(import_module(f"{__name__}.{module}"), function)
+        return command
+
+    def resolve_command(
+        self, ctx: click.Context, args: list[str]
+    ) -> tuple[str | None, click.Command | None, list[str]]:
+        if args[0] not in COMMANDS and not args[0].startswith("-") and not ctx.resilient_parsing:
+            from difflib import get_close_matches
+
+            near = get_close_matches(args[0], COMMANDS, n=1)
+            ctx.fail(f"No such command {args[0]!r}." + (f" Did you mean {near[0]!r}?" if near else ""))
+        return super().resolve_command(ctx, args)
+
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            return super().invoke(ctx)
+        except MusterError as fault:
+            _report(fault)
+            ctx.exit(1)
+        except KeyboardInterrupt as interruption:
+            click.echo("\n".join(("\ninterrupted", *getattr(interruption, "__notes__", ()))), err=True)
+            ctx.exit(INTERRUPTED)
+
+
+def _report(fault: MusterError) -> None:
+    click.echo(f"{click.style('error', fg='red', bold=True)}: {fault.message}", err=True)
+    for line in fault.details.splitlines():
+        click.echo(f"  {line}", err=True)
+    if fault.fix:
+        click.echo(f"  {click.style('fix', bold=True)}: {fault.fix}", err=True)
+
+
+@click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})
+@click.version_option(__version__, message="muster %(version)s")
+def muster() -> None:
+    """Check, rehearse and deploy an HPC cluster from one AWS ParallelCluster file.
+
+    \b
+    Example:
+      muster check cluster.yaml
+    """
+
+
+def main() -> None:
+    """Run the command line."""
+    # A finding may quote any character, whatever the terminal's encoding.
+    for stream in (sys.stdout, sys.stderr):
+        if hasattr(stream, "reconfigure"):
+            stream.reconfigure(errors="backslashreplace")
+    muster(prog_name="muster", color=False if os.environ.get("NO_COLOR") else None)

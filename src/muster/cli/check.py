@@ -1,0 +1,87 @@
+"""`muster check`."""
+
+import re
+
+import click
+
+from muster.cli import findings, options
+from muster.operations.check import Review, default_name, review
+
+
+@click.command()
+@click.argument("files", metavar="FILE...", nargs=-1, required=True, type=click.Path(readable=False, allow_dash=True))
+@click.option("--strict", is_flag=True, help="Fail on warnings too.")
+@click.option(
+    "--portable", is_flag=True, help="Also report what ParallelCluster 3.16 would refuse or read differently."
+)
+@options.suppress
+@options.variables
+@options.name
+@options.region
+@click.option(
+    "--format",
+    "output_format",
+    type=click.Choice(["text", "json", "sarif", "github"]),
+    default="text",
+    help="How to print the findings.",
+)
+def check(
+    files: tuple[str, ...],
+    strict: bool,
+    portable: bool,
+    suppress: tuple[str, ...],
+    variables: dict[str, str],
+    name: str | None,
+    region: str | None,
+    output_format: str,
+) -> None:
+    """Find what is wrong with cluster files.
+
+    It needs no credentials and no network unless --online is given. A FILE of - is standard input. The exit status is
+    1 if there is an error.
+
+    \b
+    Examples:
+      muster check cluster.yaml
+      muster check clusters/*.yaml --strict --format github
+      muster check template.yaml --var SUBNET=subnet-0123456789abcdef0 --online
+    """
+    reviews = [
+        review(
+            file,
+            name=_stand_in_name(file) if name is None else name,
+            region=region,
+            variables=variables,
+            suppress=suppress,
+            portable=portable,
+        )
+        for file in dict.fromkeys(files)
+    ]
+    _print(reviews, output_format)
+    failing = ("error", "warning") if strict else ("error",)
+    if any(finding.level in failing for each in reviews for finding in each.findings):
+        raise SystemExit(1)
+
+
+def _stand_in_name(file: str) -> str:
+    """What a file is called is no fault of the file: it may be deployed under any name."""
+    stem = default_name(file)
+    return stem if re.fullmatch(r"[A-Za-z][A-Za-z0-9-]{0,39}", stem) else "cluster"
+
+
+def _print(reviews: list[Review], output_format: str) -> None:
+    if output_format == "text":
+        for each in reviews:
+            findings.print_findings(each)
+        findings.print_summary(reviews)
+    elif output_format == "json":
+        findings.print_json(findings.as_json(reviews))
+    else:
+        from muster.cli import code_hosts
+
+        if output_format == "sarif":
+            findings.print_json(code_hosts.sarif(reviews))
+        else:
+            for line in code_hosts.github(reviews):
+                click.echo(line)
+            findings.print_summary(reviews, err=True)

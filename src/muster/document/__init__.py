@@ -1,0 +1,7 @@
+"""Bytes to a YAML tree that keeps each scalar's text and each value's place. Nothing here knows a cluster key."""
+
+from muster.document.limits import MAX_BYTES
+from muster.document.parse import parse
+from muster.document.tree import Document, Entry, Faulty, Mapping, Node, Scalar, Sequence, Span
+
+__all__ = ["MAX_BYTES", "Document", "Entry", "Faulty", "Mapping", "Node", "Scalar", "Sequence", "Span", "parse"]

@@ -1,0 +1,197 @@
+"""From a file to everything that is wrong with it. `check`, `build` and `up` all start here."""
+
+import os
+import re
+import sys
+from collections.abc import Callable, Collection, Iterable, Mapping
+
+import msgspec
+from msgspec.structs import replace
+
+from muster import document as documents
+from muster.blueprint import Blueprint, settle
+from muster.document import Document, Span, placeholders
+from muster.document.tree import finding_at
+from muster.facts import Facts
+from muster.findings import Finding, KeyPath, error
+from muster.operations.rulebook import Suppression, unknown_in_comments
+from muster.rules import run_rules
+from muster.spec import Cluster
+from muster.spec.reading import Reading, read
+from muster.spec.reading.other_files import what_else
+
+STDIN = "-"
+
+Gather = Callable[[Blueprint], Facts]
+"""Looks up what a blueprint, settled offline, names in its region."""
+
+_WITH_PORTABLE: dict[str, str] = dict.fromkeys(("merge-key", "extension-key", "empty-value"), "error") | {
+    "read-differently": "warning"
+}
+
+
+class Excerpt(msgspec.Struct, frozen=True):
+    """The line that a finding is about, and how many characters of it from the finding's column."""
+
+    text: str
+    width: int
+
+
+class Review(msgspec.Struct, frozen=True, kw_only=True):
+    """What came of checking one file."""
+
+    file: str
+    document: Document
+    reading: Reading | None = None
+    blueprint: Blueprint | None = None
+    """`None` if the file could not be read as a cluster at all. Build from it only if the review has not `failed`."""
+    facts: Facts = msgspec.field(default_factory=Facts)
+    findings: tuple[Finding, ...] = ()
+    """Located, and in the order of the file."""
+    excerpts: dict[Finding, Excerpt] = {}
+    unchecked: tuple[str, ...] = ()
+    suppression: Suppression = Suppression()
+
+    @property
+    def cluster(self) -> Cluster | None:
+        return self.reading.cluster if self.reading else None
+
+    @property
+    def failed(self) -> bool:
+        return any(finding.level == "error" for finding in self.findings)
+
+    def with_findings(self, findings: Iterable[Finding]) -> "Review":
+        """The review with more findings, such as a target's. They need only a path, and cannot be suppressed."""
+        return self._adding(self._placed(finding) for finding in findings)
+
+    def _placed(self, finding: Finding) -> Finding:
+        """With its path as the file spells it, and its place in the document's lines."""
+        path = self.reading.as_written(finding.path) if self.reading else finding.path
+        where = finding if finding.line else self.document.span(path)
+        return replace(finding, file=self.file, path=path, line=where.line, column=where.column)
+
+    def _adding(self, placed: Iterable[Finding]) -> "Review":
+        excerpts = dict(self.excerpts)
+        blanks: dict[Finding, Excerpt] = {}
+        seen = set()
+        for finding in placed:
+            # Through an alias, one mistake is found at several paths.
+            if (identity := (finding.line, finding.column, finding.rule, finding.message)) not in seen:
+                seen.add(identity)
+                final = replace(finding, line=self.document.origin(finding.line))
+                (blanks if finding.rule == placeholders.RULE else excerpts)[final] = self._excerpt(finding)
+        if blanks:
+            joined = placeholders.joined(list(blanks))
+            excerpts[joined] = next(
+                blanks[one] for one in blanks if (one.line, one.column) == (joined.line, joined.column)
+            )
+        ordered = sorted(excerpts, key=lambda finding: (finding.line, finding.column, finding.rule))
+        return replace(self, findings=tuple(ordered), excerpts=excerpts)
+
+    def _excerpt(self, finding: Finding) -> Excerpt:
+        text, span = self.document.source(finding.line), self.document.span(finding.path)
+        if (span.line, span.column) == (finding.line, finding.column):
+            return Excerpt(text, span.width)
+        word = re.match(r"[^\s:]*", text[finding.column - 1 : finding.column + 80])
+        return Excerpt(text, max(word.end() if word else 0, 1))
+
+
+def review(
+    file: str | os.PathLike[str],
+    *,
+    name: str | None = None,
+    region: str | None = None,
+    default_region: str | None = None,
+    variables: Mapping[str, str] | None = None,
+    suppress: Collection[str] = (),
+    portable: bool = False,
+    gather: Gather | None = None,
+) -> Review:
+    """Read a file, or standard input for `-`, and run every rule on it.
+
+    The region is `region`, else the file's, else `default_region`, else the environment's.
+    """
+    file = os.fspath(file)
+    document = _load(file, variables)
+    result = Review(file="<stdin>" if file == STDIN else file, document=document, suppression=Suppression.of(suppress))
+    if other := what_else(document):
+        return result.with_findings([other])
+    if document.root is None:
+        return result.with_findings(found for found in document.findings if found.rule != "not-portable")
+
+    reading = read(document, portable=portable)
+    written = reading.cluster.region if ("Region",) not in _blanks(reading) else None
+    settled = {
+        "name": default_name(file) if name is None else name,
+        "region": region or reading.cluster.region or default_region or _environment_region(),
+    }
+    facts = Facts()
+    blueprint = settle(reading.cluster, **settled, facts=facts)
+    if gather:
+        facts = gather(blueprint)
+        blueprint = settle(reading.cluster, **settled, facts=facts)
+    judged, unchecked = _judge(blueprint, facts, portable)
+    if reading.alternative:
+        either_way = set(_judge(settle(reading.alternative, **settled, facts=facts), facts, portable)[0])
+        judged = [found for found in judged if found in either_way]
+    if region and written and region != written:
+        message = f"the file says {written}, but --region says {region}"
+        judged.append(error(("Region",), message, fix="leave one of them out", rule="region-conflict"))
+
+    result = replace(result, reading=reading, blueprint=blueprint, facts=facts, unchecked=unchecked)
+    found = [*document.findings, *_causes(reading, judged), *unknown_in_comments(document)]
+    placed = (result._placed(finding) for finding in _for_audience(found, portable))
+    return result._adding(finding for finding in placed if not result.suppression.hides(finding, document))
+
+
+def default_name(file: str) -> str:
+    """The file's stem."""
+    return "cluster" if file == STDIN else os.path.splitext(os.path.basename(file))[0]  # noqa: PTH119, PTH122
+
+
+def _environment_region() -> str:
+    return os.environ.get("AWS_REGION") or os.environ.get("AWS_DEFAULT_REGION") or ""
+
+
+def _load(file: str, variables: Mapping[str, str] | None) -> Document:
+    try:
+        if file == STDIN:
+            return documents.parse(sys.stdin.buffer.read(documents.MAX_BYTES + 1), variables)
+        with open(file, "rb") as stream:  # noqa: PTH123
+            return documents.parse(stream.read(documents.MAX_BYTES + 1), variables)
+    except IsADirectoryError:
+        message, fix = "this is a folder, not a cluster file", f"name the files in it, as in {file.rstrip('/')}/*.yaml"
+    except OSError as fault:
+        message, fix = f"the file cannot be read: {str(fault.strerror).lower()}", "check its name and permissions"
+    return Document(findings=[finding_at(Span(1, 1), "error", "unreadable-file", message, fix)])
+
+
+def _judge(blueprint: Blueprint, facts: Facts, portable: bool) -> tuple[list[Finding], tuple[str, ...]]:
+    verdict = run_rules(blueprint, facts)
+    return list(verdict.findings), verdict.unchecked
+
+
+def _blanks(reading: Reading) -> set[KeyPath]:
+    return {found.path for found in reading.findings if found.rule == placeholders.RULE}
+
+
+def _causes(reading: Reading, judged: list[Finding]) -> list[Finding]:
+    """The reader's findings, and those of the rules that are not about a value which it has reported already."""
+    blanks = _blanks(reading)
+    reported = reading.unsound | blanks
+    # A placeholder that a rule refuses as it stands cannot work.
+    refused = {found.path for found in judged if found.level == "error"} & blanks
+    return [
+        *(
+            replace(found, level="error") if found.rule == placeholders.RULE and found.path in refused else found
+            for found in reading.findings
+        ),
+        *(found for found in judged if not any(found.path[: end + 1] in reported for end in range(len(found.path)))),
+    ]
+
+
+def _for_audience(findings: list[Finding], portable: bool) -> list[Finding]:
+    """What only ParallelCluster minds is a note or nothing, unless the file must work with it too."""
+    if not portable:
+        return [found for found in findings if found.rule != "not-portable"]
+    return [replace(found, level=_WITH_PORTABLE.get(found.rule, found.level)) for found in findings]

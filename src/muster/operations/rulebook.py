@@ -1,0 +1,87 @@
+"""Rules by name: the reader's and the others as one list, to explain and to suppress."""
+
+from collections.abc import Collection, Iterator
+
+import msgspec
+
+from muster.document import Document
+from muster.document.tree import finding_at
+from muster.errors import MusterError
+from muster.findings import Finding
+from muster.rules import all_rules, find_rules
+from muster.spec.reading.rules import READING_RULES
+from muster.spec.reading.spelling import nearest
+
+EVERY_RULE = "ALL"
+
+_NOT_ABOUT_A_VALUE = ("not-portable", "merge-key", "extension-key", "empty-value")
+"""The reader's errors that leave no value in doubt, and so may be suppressed."""
+
+
+class Page(msgspec.Struct, frozen=True, kw_only=True):
+    """What there is to say about one rule."""
+
+    id: str
+    subject: str
+    text: str
+    aliases: tuple[str, ...] = ()
+
+    @property
+    def summary(self) -> str:
+        return " ".join(self.text.partition("\n\n")[0].split())
+
+
+def pages() -> list[Page]:
+    """Every rule, the reader's first."""
+    return [
+        *(Page(id=id, subject="reading", text=text) for id, text in READING_RULES.items()),
+        *(Page(id=rule.id, subject=rule.subject, text=rule.text, aliases=rule.aliases) for rule in all_rules()),
+    ]
+
+
+def explain(name: str) -> list[Page]:
+    """The rules that go by an id or by the name of a ParallelCluster validator."""
+    ids = _ids(name)
+    if not ids:
+        raise MusterError(f"no rule is called {name}", fix=_suggestion(name))
+    return [page for page in pages() if page.id in ids]
+
+
+def _ids(name: str) -> set[str]:
+    return {name} if name in READING_RULES else {rule.id for rule in find_rules(name)}
+
+
+def _suggestion(name: str) -> str:
+    near = nearest(name, (known for page in pages() for known in (page.id, *page.aliases)), 0.75)
+    return f"did you mean {near}?" if near else "`muster explain` lists the rules"
+
+
+def is_suppressible(name: str) -> bool:
+    """Any validator's name will do: one that Muster has no rule for finds nothing to hide."""
+    return name == EVERY_RULE or name.startswith("type:") or name.endswith("Validator") or bool(_ids(name))
+
+
+def unknown_in_comments(document: Document) -> Iterator[Finding]:
+    for where, name in document.ignore_comments()[:100]:
+        if not is_suppressible(name):
+            yield finding_at(where, "warning", "unknown-rule", f"no rule is called {name[:60]!r}", _suggestion(name))
+
+
+class Suppression(msgspec.Struct, frozen=True):
+    """The rules that the user does not want to hear from."""
+
+    names: frozenset[str] = frozenset()
+
+    @classmethod
+    def of(cls, names: Collection[str]) -> "Suppression":
+        for name in names:
+            if not is_suppressible(name):
+                raise MusterError(f"no rule is called {name}", fix=_suggestion(name))
+        return cls(frozenset(names))
+
+    def hides(self, finding: Finding, document: Document) -> bool:
+        """A value that could not be read cannot be built with, so the reader's errors always show."""
+        if finding.level == "error" and finding.rule in READING_RULES and finding.rule not in _NOT_ABOUT_A_VALUE:
+            return False
+        names = (*self.names, *document.ignored(finding.line))
+        return any(name == EVERY_RULE or finding.rule in _ids(name) for name in names)

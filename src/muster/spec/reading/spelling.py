@@ -1,0 +1,17 @@
+"""What a word was probably meant to be."""
+
+from collections.abc import Iterable
+
+
+def letters(word: str) -> str:
+    """A word without its case, spaces or punctuation."""
+    return "".join(character for character in word[:100].lower() if character.isalnum())
+
+
+def nearest(word: str, known: Iterable[str], likeness: float = 0.6) -> str | None:
+    """The known word most like this one, if any is at least so alike, from 0 to 1."""
+    import difflib
+
+    by_letters = {letters(candidate): candidate for candidate in known}
+    matches = difflib.get_close_matches(letters(word), by_letters, n=1, cutoff=likeness)
+    return by_letters[matches[0]] if matches else None

@@ -1,0 +1,344 @@
+"""One walk over a document, beside the spec, that gathers every finding and keeps whatever is sound."""
+
+from typing import Any
+
+import msgspec
+
+from muster.document import Document, Entry, Faulty, Mapping, Node, Scalar, Sequence, characters, placeholders
+from muster.document.characters import shown
+from muster.document.tree import finding_at
+from muster.findings import Finding, KeyPath, Level
+from muster.spec.cluster import Cluster
+from muster.spec.keys import Section
+from muster.spec.reading import portability, strays
+from muster.spec.reading.scalars import BadValueError, convert
+from muster.spec.reading.spelling import nearest
+from muster.spec.shapes import Key, Shape, keys_of
+
+MAX_ADVICE = 200
+"""Past so many findings, unknown keys get no suggestion: the search is slow, and nobody reads that far."""
+
+_SURE = 0.85
+"""A key so like a known one is read as that one, so that what it holds is checked too."""
+
+_UNSOUND: Any = object()
+_KINDS = {tuple: "a list", dict: "a mapping", bool: "true or false", int: "a whole number", float: "a number"}
+
+
+class Reading(msgspec.Struct, frozen=True, kw_only=True):
+    """A cluster, as far as the file gave one."""
+
+    cluster: Cluster
+    """An unsound value has its default, or else is empty. An unsound list item keeps its index."""
+    findings: list[Finding]
+    unsound: set[KeyPath]
+    """Values that are wrong, missing or written elsewhere. A finding explains each."""
+    alternative: Cluster | None
+    """The cluster with other values at the unsound paths, where possible those that were meant.
+
+    What is said of only one of the two clusters follows from a mistake that has been reported already.
+    """
+    respelt: dict[KeyPath, str]
+    """Misspelt keys as they are written, by their right paths."""
+
+    def as_written(self, path: KeyPath) -> KeyPath:
+        """The path by which the document knows a value."""
+        return tuple(self.respelt.get(path[: index + 1], step) for index, step in enumerate(path))
+
+
+def read(document: Document, *, portable: bool = False) -> Reading:
+    """Make a cluster of a document. With `portable`, also find what ParallelCluster would not read the same way."""
+    root = document.root if isinstance(document.root, Mapping) else Mapping(1, 1, {})
+    walk = _Walk(document, portable, {})
+    cluster = walk.section(root, Cluster, (), root)
+    elsewhere = {path[:end] for path in walk.misplaced for end in range(1, len(path) + 1)}
+    excused = ("missing-key", "empty-value")
+    return Reading(
+        cluster=cluster,
+        findings=[
+            found
+            for found in walk.findings
+            if not (found.rule in excused and (found.path in elsewhere or document.has_gaps))
+        ],
+        unsound=walk.unsound,
+        alternative=_Walk(document, False, walk.meant).section(root, Cluster, (), root) if walk.meant else None,
+        respelt=walk.respelt,
+    )
+
+
+class _Walk:
+    def __init__(self, document: Document, portable: bool, overrides: dict[KeyPath, Node]) -> None:
+        self.document = document
+        self.portable = portable
+        self.overrides = overrides
+        """Nodes to read in place of the document's."""
+        self.overridden = {path[:end] for path in overrides for end in range(1, len(path))}
+        self.findings: list[Finding] = []
+        self.unsound: set[KeyPath] = set()
+        self.misplaced: set[KeyPath] = set()
+        self.meant: dict[KeyPath, Node] = {}
+        self.respelt: dict[KeyPath, str] = {}
+
+    def report(self, where: Node, path: KeyPath, rule: str, message: str, fix: str, level: Level = "error") -> None:
+        self.findings.append(finding_at(where, level, rule, message, fix, path))
+
+    def give_up(self, path: KeyPath, meant: Node) -> Any:
+        self.unsound.add(path)
+        self.meant.setdefault(path, meant)
+        return _UNSOUND
+
+    def section(self, mapping: Mapping, section: type[Section], path: KeyPath, where: Node) -> Any:
+        keys, values = keys_of(section), {}
+        entries = {name: entry for name, entry in mapping.entries.items() if name in keys}
+        if len(entries) < len(mapping.entries):
+            for name, stray in mapping.entries.items():
+                if name not in keys and (right := self.stray(stray, mapping, keys, entries, path)):
+                    entries[right] = stray
+        for name, key in keys.items():
+            entry = entries.get(name) or (self.override((*path, name), key) if self.overrides else None)
+            if entry:
+                values[key.attribute] = self.entry(entry, key, (*path, name))
+            elif key.required:
+                values[key.attribute] = self.missing(key, (*path, name), where)
+        return section(**values)
+
+    def override(self, path: KeyPath, key: Key) -> Entry | None:
+        """An entry for a key that the file lacks, if an override is at it or below it."""
+        if path in self.overrides or path in self.overridden:
+            return Entry(Scalar(1, 1, key.name), _something(key.shape))
+        return None
+
+    def missing(self, key: Key, path: KeyPath, where: Node) -> Any:
+        inside = f"{_name(path[:-1])} has" if path[:-1] else "the file has"
+        about = key.shape.description
+        self.report(
+            where, path, "missing-key", f"{inside} no {key.name}", f"add {key.name}: {about[0].lower()}{about[1:-1]}"
+        )
+        self.give_up(path, _something(key.shape))
+        return _blank(key.shape)
+
+    def entry(self, entry: Entry, key: Key, path: KeyPath) -> Any:
+        node, shape = self.overrides.get(path, entry.value) if self.overrides else entry.value, key.shape
+        if self.portable and (shape.muster_only or shape.retired):
+            why = "is Muster's own key" if shape.muster_only else f"was removed in ParallelCluster {shape.retired}"
+            self.report(entry.key, path, "not-portable", f"{key.name} {why}", "remove it")
+        if isinstance(node, Scalar) and (node.is_null or not node.text) and not (shape.min_length == 0 and node.width):
+            if not key.required:
+                self.report(
+                    entry.key,
+                    path,
+                    "empty-value",
+                    f"{key.name} is empty, so it is read as absent",
+                    "remove it, or fill it in",
+                    "note",
+                )
+                return key.default
+            fix = "write '' for an empty one" if shape.min_length == 0 else "fill it in"
+            self.report(entry.key, path, "missing-key", f"{key.name} is empty", fix)
+            self.give_up(path, _something(shape))
+            return _blank(shape)
+        value = self.value(node, shape, path, entry.key, key.default)
+        if value is not _UNSOUND:
+            return value
+        return (
+            _blank(shape)
+            if key.required or (key.default is None and shape.kind is str and not shape.choices)
+            else key.default
+        )
+
+    def value(self, node: Node, shape: Shape, path: KeyPath, where: Node, default: Any = None) -> Any:
+        if isinstance(node, Scalar) and not (shape.kind in (tuple, dict) or shape.is_section):
+            return self.scalar(node, shape, path, default)
+        if isinstance(node, Mapping) and shape.is_section:
+            return self.section(node, shape.kind, path, where)
+        if isinstance(node, Mapping) and shape.kind is dict:
+            return {name: self.free_text(entry.value, (*path, name)) for name, entry in node.entries.items()}
+        if isinstance(node, Sequence) and shape.item:
+            return self.items(node, shape, shape.item, path, where)
+        # A misspelt key, such as SubnetId for SubnetIds, has had its one finding.
+        if not (isinstance(node, Faulty) or path in self.respelt or self.placeholders(node, path, "error")):
+            wanted = _KINDS.get(shape.kind, "a section of keys" if shape.is_section else "text")
+            message = f"{_name(path)} is {wanted}, not {_found(node)}"
+            self.report(
+                node if isinstance(node, Scalar) else where, path, "wrong-type", message, _reshaped(node, shape, path)
+            )
+        return self.give_up(path, Sequence(1, 1, [node]) if shape.item else _something(shape, default))
+
+    def items(self, sequence: Sequence, shape: Shape, item: Shape, path: KeyPath, where: Node) -> tuple[Any, ...]:
+        count, values = len(sequence.items), []
+        if count < (shape.min_length or 0):
+            self.report(where, path, "bad-value", f"{_name(path)} is an empty list", "add an item")
+            self.give_up(path, _something(shape))
+        elif shape.max_length is not None and count > shape.max_length:
+            self.report(
+                where, path, "bad-value", f"{_name(path)} has {count} items", f"keep at most {shape.max_length}"
+            )
+        for index, written in enumerate(sequence.items):
+            at = (*path, index)
+            node = self.overrides.get(at, written) if self.overrides else written
+            if isinstance(node, Scalar) and node.plain and not node.text:
+                self.report(
+                    node, at, "wrong-type", f"an item of {_name(path)} is empty", "fill it in, or remove its dash"
+                )
+                value = self.give_up(at, _something(item))
+            else:
+                value = self.value(node, item, at, node)
+            values.append(_blank(item) if value is _UNSOUND else value)
+        return tuple(values)
+
+    def scalar(self, node: Scalar, shape: Shape, path: KeyPath, default: Any) -> Any:
+        name = _name(path)
+        try:
+            if not node.text.isascii():
+                self.characters(node, path, strict=name not in ("Args", "Value"))
+            value = convert(node.text, shape, name)
+        except BadValueError as fault:
+            if not self.placeholders(node, path, "error"):
+                self.report(node, path, fault.rule, fault.message, fault.fix)
+            return self.give_up(path, Scalar(1, 1, fault.meant) if fault.meant else _something(shape, default))
+        self.placeholders(node, path, "warning")
+        if self.portable and shape.kind is str and portability.is_not_text(node):
+            message = f"ParallelCluster does not take {shown(node.text)} for text"
+            self.report(node, path, "not-portable", message, f"write '{node.text}', in quotes")
+        return value
+
+    def free_text(self, node: Node, path: KeyPath) -> str:
+        """A value of a free mapping, as typed."""
+        if not isinstance(node, Scalar):
+            if not isinstance(node, Faulty):
+                message = f"{_name(path)} is text, not {_found(node)}"
+                self.report(node, path, "wrong-type", message, _reshaped(node, Shape(kind=dict), path))
+            self.unsound.add(path)
+            return ""
+        if not node.text.isascii():
+            self.characters(node, path, strict=False)
+        self.placeholders(node, path, "warning")
+        # Only a number in base 60 or base 8 turns into another that Slurm takes without complaint.
+        silent = node.text[:1].isdigit() and (":" in node.text or node.text[0] == "0")
+        if (silent or self.portable) and (other := portability.rewritten(node)):
+            message = f"ParallelCluster reads {node.text or 'nothing'} as {other}; Muster keeps it as typed"
+            self.report(node, path, "read-differently", message, f"write '{node.text}', in quotes", "note")
+        return node.text
+
+    def characters(self, node: Scalar, path: KeyPath, *, strict: bool) -> None:
+        """Look for what a word processor leaves. Free text may hold it on purpose."""
+        text = node.text
+        meant = characters.plain(text).strip()
+        if hidden := next(filter(characters.is_invisible, text), None):
+            message, fix = f"{shown(text)} holds a {characters.describe(hidden)}", f"retype it as {shown(meant)}"
+            if strict:
+                raise BadValueError("invisible-character", message, fix, meant)
+            self.report(node, path, "invisible-character", message, fix, "warning")
+        elif printed := next(filter(characters.is_typographic, text[:1] if path[-1] == "Value" else text), None):
+            meant = "-" + meant if text[0] in "\u2013\u2014" else meant
+            message = f"{shown(text)} holds a {characters.describe(printed)}, which stays in the value"
+            self.report(node, path, "typographic-character", message, f"retype it as {meant[:200]}", "warning")
+
+    def placeholders(self, node: Node, path: KeyPath, level: Level) -> bool:
+        if not (self.document.has_placeholders and isinstance(node, Scalar)):
+            return False
+        names = placeholders.find(node.text)
+        self.findings += [placeholders.finding(node, level, name, path) for name in names[:20]]
+        return bool(names)
+
+    def stray(
+        self, entry: Entry, mapping: Mapping, keys: dict[str, Key], taken: dict[str, Entry], path: KeyPath
+    ) -> str:
+        """Report a key that this section lacks. Give the key to read it as, if there is no doubt."""
+        name, at = entry.key.text, (*path, entry.key.text)
+        if not path and name.startswith("x-"):
+            fix = "move its anchors to where they are first used, if the file must also work with pcluster"
+            self.report(
+                entry.key, at, "extension-key", f"ParallelCluster refuses the extra key {shown(name)}", fix, "note"
+            )
+            return ""
+        if self.placeholders(entry.key, at, "error"):
+            return ""
+        hidden = next(filter(characters.is_invisible, name), None)
+        message = f"unknown key {shown(name)}" + (f", which holds a {characters.describe(hidden)}" if hidden else "")
+        advise = len(self.findings) < MAX_ADVICE
+        free = [key for key in keys if key not in taken] if advise else []
+        if right := nearest(name, free, _SURE):
+            listed = keys[right].shape.item and not isinstance(entry.value, Sequence)
+            self.report(
+                entry.key, at, "unknown-key", message, f"did you mean {right}{', with a list' if listed else ''}?"
+            )
+            self.respelt[(*path, right)] = name
+            return right
+        if advise and (twin := nearest(name, taken, _SURE)):
+            self.report(entry.key, at, "unknown-key", message, f"did you mean {twin}? That is given already")
+        elif advise and (home := strays.home_of(name, path, mapping)):
+            where = f"in {_name(path)}" if path else "at the top level"
+            self.report(
+                entry.key, at, "misplaced-key", f"{name} does not belong {where}", strays.directions(home, path)
+            )
+            self.displace(strays.places(home, self.document), entry.value)
+        elif guess := nearest(name, free):
+            self.report(entry.key, at, "unknown-key", message, f"did you mean {guess}?")
+            self.displace([(*path, guess)], entry.value)
+        else:
+            self.report(
+                entry.key, at, "unknown-key", message, f"remove it; the keys here are {', '.join(keys) or 'none'}"
+            )
+        return ""
+
+    def displace(self, homes: list[KeyPath], node: Node) -> None:
+        """Note that the value of these paths is written somewhere else."""
+        for home in homes:
+            there = self.document.find(home)
+            if there is None or (isinstance(there, Scalar) and there.is_null):
+                self.misplaced.add(home)
+                self.unsound.add(home)
+                self.meant[home] = node
+
+
+def _name(path: KeyPath) -> str:
+    return next(step for step in reversed(path) if isinstance(step, str))
+
+
+def _found(node: Node) -> str:
+    return shown(node.text) if isinstance(node, Scalar) else "a list" if isinstance(node, Sequence) else "a mapping"
+
+
+def _reshaped(node: Node, shape: Shape, path: KeyPath) -> str:
+    """How to write a value that has the wrong shape."""
+    if isinstance(node, Sequence) and shape.kind is dict and all(isinstance(item, Scalar) for item in node.items):
+        return "write " + ",".join(item.text for item in node.items[:20] if isinstance(item, Scalar))
+    if shape.item and isinstance(node, Scalar):
+        words = node.text[:200].replace(",", " ").split()
+        label = f"{shape.identity}: " if shape.identity else ""
+        return f"write {_name(path)}: [{', '.join(label + word for word in words)}]"
+    if shape.item:
+        return "start each item with a dash, as in `- Key: value`"
+    if isinstance(node, Sequence):
+        return (
+            "remove the dashes"
+            if shape.is_section or shape.kind is dict
+            else "give one value, with no dash or brackets"
+        )
+    if isinstance(node, Mapping):
+        return "give one value; put it in quotes if it holds `: ` or starts with {"
+    first = next(iter(keys_of(shape.kind)), "Key") if shape.is_section else "Key"
+    return f"put its keys on the lines below, indented, as in `{first}: ...`"
+
+
+def _blank(shape: Shape) -> Any:
+    """The value that stands for "not known"."""
+    if shape.is_section:
+        return shape.kind(**{key.attribute: _blank(key.shape) for key in keys_of(shape.kind).values() if key.required})
+    return shape.kind()
+
+
+def _something(shape: Shape, default: Any = None) -> Node:
+    """A node of this shape that differs from the default, for when what was meant cannot be told."""
+    if shape.item:
+        return Sequence(1, 1, [_something(shape.item)])
+    if shape.is_section or shape.kind is dict:
+        return Mapping(1, 1, {})
+    if shape.kind is bool:
+        return Scalar(1, 1, str(not default))
+    if shape.choices:
+        return Scalar(1, 1, str(next(choice for choice in shape.choices if choice != default)))
+    if shape.kind is str:
+        return Scalar(1, 1, shape.examples[0] if shape.examples else "unknown")
+    return Scalar(1, 1, str(shape.le or 7200))
