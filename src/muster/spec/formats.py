@@ -31,7 +31,7 @@ AddressRange = Annotated[
     str,
     form(
         "an IPv4 range or a prefix list id",
-        rf"^(({_OCTET}\.){{3}}{_OCTET}/(3[0-2]|[12]?\d)|pl-[0-9a-z]+)$",
+        rf"^(({_OCTET}\.){{3}}{_OCTET}/(3[0-2]|[12]?\d)|pl-[0-9A-Za-z]+)$",
         "203.0.113.0/24",
     ),
 ]

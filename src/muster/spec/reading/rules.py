@@ -35,7 +35,7 @@ since YAML readers disagree on whether it is octal.""",
     "empty-value": "An optional key with no value is read as absent. ParallelCluster refuses it.",
     "merge-key": "The merge key `<<: *name` works in Muster. ParallelCluster refuses it.",
     "extension-key": "A top-level key that starts with `x-` may hold anchors in Muster. ParallelCluster refuses it.",
-    "read-differently": """Muster keeps a Slurm or SSSD setting as typed, where ParallelCluster makes another value of it.
+    "read-differently": """Muster keeps a Slurm or SSSD setting as typed, where ParallelCluster reads another value.
 
 ParallelCluster reads an unquoted `24:00:00` as 86400, which Slurm takes for 60 days, and `0123` as 83.
 Quotes make both tools agree.""",
