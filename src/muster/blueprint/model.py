@@ -74,6 +74,13 @@ class NodeGroup(msgspec.Struct, frozen=True, kw_only=True):
         return {"head": "head", "login": f"login:{self.name}", "compute": f"{self.queue}/{self.name}"}[self.role]
 
     @property
+    def title(self) -> str:
+        """How a message names the section that the group is in."""
+        return {"head": "the head node", "login": f"login pool {self.name}", "compute": f"queue {self.queue}"}[
+            self.role
+        ]
+
+    @property
     def hardware(self) -> tuple[Hardware, ...]:
         """That of the types which are known."""
         return tuple(choice.hardware for choice in self.instance_types if choice.hardware)
@@ -138,3 +145,7 @@ class Blueprint(msgspec.Struct, frozen=True, kw_only=True):
     @property
     def groups(self) -> tuple[NodeGroup, ...]:
         return (self.head, *self.login_pools, *self.compute_groups)
+
+    def spans_zones(self, subnets: tuple[str, ...]) -> bool:
+        """A subnet whose zone is not known counts as a zone of its own, since a queue may have only one in each."""
+        return len({self.zones.get(subnet, subnet) for subnet in subnets if subnet}) > 1

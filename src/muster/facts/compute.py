@@ -12,6 +12,7 @@ class Image(msgspec.Struct, frozen=True, kw_only=True):
     root_encrypted: bool = False
     state: str = "available"
     from_amazon: bool = False
+    platform: str = ""
     boot_mode: str = ""
     ena: bool | None = None
     tags: dict[str, str] = {}

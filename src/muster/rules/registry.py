@@ -10,7 +10,7 @@ import msgspec
 
 from muster.blueprint import Blueprint, references
 from muster.facts import Facts
-from muster.findings import Finding
+from muster.findings import Finding, KeyPath
 from muster.rules.unchecked import unchecked
 
 Check = Callable[..., Iterable[Finding]]
@@ -26,6 +26,7 @@ class Rule(msgspec.Struct, frozen=True, kw_only=True):
     """The ParallelCluster validators that it stands for. One validator may be several rules."""
     check: Check
     parameters: tuple[str, ...]
+    last_resort: bool
 
     @property
     def text(self) -> str:
@@ -51,19 +52,21 @@ class Verdict(msgspec.Struct, frozen=True):
 _RULES: dict[str, Rule] = {}
 
 
-def rule(id: str, *, aliases: Sequence[str] = ()) -> Callable[[CheckT], CheckT]:
+def rule(id: str, *, aliases: Sequence[str] = (), last_resort: bool = False) -> Callable[[CheckT], CheckT]:
     """Declare a rule, in any module of this package. Its docstring is its page in the reference.
 
     The annotations say what the function is given. It is called for each thing of its first parameter's type:
     `Blueprint`, `Queue`, `NodeGroup`, `ComputeGroup`, `LoginGroup` or `Storage`. Further parameters may ask for the
     `Blueprint`, the `Facts` or the `References`. A finding that it yields twice is reported once.
+
+    A rule of `last_resort` sees symptoms, and is silent about nodes for which another rule has found an error.
     """
 
     def register(check: CheckT) -> CheckT:
         kinds = tuple(_type_name(kind) for name, kind in check.__annotations__.items() if name != "return")
         if id in _RULES or not kinds or kinds[0] not in _SUBJECTS or not set(kinds[1:]) <= set(_CONTEXT):
             raise TypeError(f"the rule {id} is declared twice, or takes what no rule is given: {kinds}")
-        _RULES[id] = Rule(id=id, aliases=tuple(aliases), check=check, parameters=kinds)
+        _RULES[id] = Rule(id=id, aliases=tuple(aliases), check=check, parameters=kinds, last_resort=last_resort)
         return check
 
     return register
@@ -102,10 +105,26 @@ def run_rules(blueprint: Blueprint, facts: Facts) -> Verdict:
         "LoginGroup": blueprint.login_pools,
         "Storage": blueprint.storage,
     }
-    findings: dict[Finding, None] = {}
-    for rule in all_rules():
-        further = [context[kind] for kind in rule.parameters[1:]]
-        for subject in subjects[rule.parameters[0]]:
-            for finding in rule.check(subject, *further):
-                findings[msgspec.structs.replace(finding, rule=rule.id)] = None
-    return Verdict(tuple(findings), tuple(unchecked(blueprint, facts, named)))
+
+    def run(rules: Iterable[Rule]) -> list[Finding]:
+        found: dict[Finding, None] = {}
+        for rule in rules:
+            further = [context[kind] for kind in rule.parameters[1:]]
+            for subject in subjects[rule.parameters[0]]:
+                for finding in rule.check(subject, *further):
+                    found[msgspec.structs.replace(finding, rule=rule.id)] = None
+        return list(found)
+
+    causes = run(rule for rule in all_rules() if not rule.last_resort)
+    explained = {_section(finding) for finding in causes if finding.level == "error"}
+    symptoms = [
+        finding
+        for finding in run(rule for rule in all_rules() if rule.last_resort)
+        if not explained & {_section(finding), ("Image",)}
+    ]
+    return Verdict((*causes, *symptoms), tuple(unchecked(blueprint, facts, named)))
+
+
+def _section(finding: Finding) -> KeyPath:
+    """The queue, the login pool or the top-level section that a finding is in."""
+    return finding.path[:3] if finding.path[:1] in (("Scheduling",), ("LoginNodes",)) else finding.path[:1]

@@ -1,0 +1,134 @@
+"""The image that nodes boot, and what it can run on."""
+
+from collections.abc import Iterator
+
+from muster.blueprint import Blueprint, NodeGroup
+from muster.facts import SYSTEMS, Facts
+from muster.facts.compute import Image
+from muster.facts.systems import IMAGE_NAME_PREFIX
+from muster.findings import Finding, error, warning
+from muster.rules.registry import rule
+
+_BEFORE_TURING = ("g2", "g3", "g3s", "p2", "p3", "p3dn")
+_NO_GB200 = ("rhel8", "rhel9", "rocky8")
+
+
+def _image(group: NodeGroup, blueprint: Blueprint, facts: Facts) -> Image | None:
+    if group.image.custom:
+        return facts.images.get(group.image.id or "")
+    return facts.official_images.get(blueprint.architecture)
+
+
+def _is_official(image: Image) -> bool:
+    return image.from_amazon and image.name.startswith(IMAGE_NAME_PREFIX)
+
+
+@rule("no-official-image", aliases=["OsCustomAmiValidator"])
+def there_is_an_image_to_boot(group: NodeGroup, blueprint: Blueprint, facts: Facts) -> Iterator[Finding]:
+    """A node with no `CustomAmi` boots the official image of its system. Rocky Linux has none."""
+    system, filters = blueprint.system, blueprint.spec.dev_settings.ami_search_filters
+    if group.image.custom or not system:
+        return
+    if not system.has_official_image and not filters.owner:
+        fix = "set Image.CustomAmi to an image built for it, or choose another Os"
+        yield error(group.image.path, f"{system.name} has no official image", fix=fix)
+    elif facts.official_images.get(blueprint.architecture, True) is None:
+        pattern = system.image_pattern(blueprint.architecture, filters.name_prefix or "")
+        message = f"{blueprint.region} has no image named {pattern} from {filters.owner or 'amazon'}"
+        instead = f"use {system.successor}" if system.successor else "choose another Os"
+        yield error(group.image.path, message, fix=f"{instead}, or set Image.CustomAmi")
+
+
+@rule("image-unusable", aliases=["InstanceTypeBaseAMICompatibleValidator"])
+def the_image_boots_on_the_type(group: NodeGroup, blueprint: Blueprint, facts: Facts) -> Iterator[Finding]:
+    """A custom image is available, and has the instance type's architecture, boot mode and network driver."""
+    if not group.image.custom or not (image := _image(group, blueprint, facts)):
+        return
+    if image.state != "available":
+        level = warning if image.state == "pending" else error
+        yield level(group.image.path, f"{image.id} is {image.state}", fix="use an image that is available")
+    elif blueprint.architecture and image.architecture != blueprint.architecture:
+        message = f"{image.id} is for {image.architecture}, but the cluster's nodes are {blueprint.architecture}"
+        yield error(group.image.path, message, fix=f"use an image for {blueprint.architecture}")
+        return
+    for choice in group.instance_types:
+        if not (hardware := choice.hardware) or hardware.architecture != image.architecture:
+            continue
+        if image.boot_mode in ("uefi", "legacy-bios") and image.boot_mode not in (
+            hardware.boot_modes or (image.boot_mode,)
+        ):
+            message = f"{image.id} boots only by {image.boot_mode}, which {choice.name} lacks"
+            yield error(choice.path, message, fix="use another type, or register the image as uefi-preferred")
+        elif hardware.needs_ena and image.ena is False:
+            message = f"{choice.name} needs ENA, which {image.id} is not registered for"
+            yield error(choice.path, message, fix="register the image with ENA support")
+
+
+@rule("image-system", aliases=["AmiOsCompatibleValidator"])
+def the_image_is_of_the_system(group: NodeGroup, blueprint: Blueprint, facts: Facts) -> Iterator[Finding]:
+    """A custom image is of the system in `Image.Os`, going by its `parallelcluster:os` tag or its official name."""
+    if not (group.image.custom and blueprint.system and (image := _image(group, blueprint, facts))):
+        return
+    named = (name for name, system in SYSTEMS.items() if f"-{system.image_name_part}-" in image.name)
+    actual = image.tags.get("parallelcluster:os") or (next(named, None) if _is_official(image) else None)
+    if actual and actual != blueprint.system.name:
+        message = f"{image.id} is {actual}, but Image.Os is {blueprint.system.name}"
+        yield error(group.image.path, message, fix=f"set Image.Os to {actual}, or use another image")
+
+
+@rule("image-origin", aliases=["CustomAmiTagValidator", "AmiOsCompatibleValidator"])
+def the_image_has_the_software(group: NodeGroup, blueprint: Blueprint, facts: Facts) -> Iterator[Finding]:
+    """Nodes need the Slurm and munge of an official image, or of one that ParallelCluster's image builder finished.
+
+    Any release will do. Tags do not follow an image that is copied or shared, so their absence is only a warning.
+    """
+    if not (group.image.custom and (image := _image(group, blueprint, facts))) or _is_official(image):
+        return
+    if "parallelcluster:version" not in image.tags:
+        message = f"{image.id} has no parallelcluster:version tag, so it may lack Slurm and munge"
+        yield warning(group.image.path, message, fix="use an image made from an official one, and tag it if it is")
+    elif image.tags.get("parallelcluster:build_status") != "available":
+        message = f"the build of {image.id} did not finish, or the image did not pass its tests"
+        yield error(group.image.path, message, fix="build it again, or tag it parallelcluster:build_status=available")
+
+
+@rule("gpu-too-old", aliases=["InstanceTypeBaseAMICompatibleValidator"])
+def the_driver_knows_the_gpu(group: NodeGroup, blueprint: Blueprint, facts: Facts) -> Iterator[Finding]:
+    """The official images have NVIDIA's open driver, which does not know the GPUs of g2, g3, p2 and p3."""
+    image = _image(group, blueprint, facts)
+    if group.image.custom and not (image and _is_official(image)):
+        return
+    for choice in group.instance_types:
+        if choice.name.partition(".")[0] in _BEFORE_TURING:
+            message = f"the official image's open NVIDIA driver does not support the GPUs of {choice.name}"
+            yield error(choice.path, message, fix="use g4dn or newer, or a CustomAmi with the closed driver")
+
+
+@rule("system-unsuited", aliases=["InstanceTypeOSCompatibleValidator"])
+def the_system_suits_the_type(group: NodeGroup, blueprint: Blueprint) -> Iterator[Finding]:
+    """p6e-gb200 has no drivers for RHEL or Rocky 8, and micro and nano sizes are too small for Ubuntu, RHEL and Rocky.
+
+    Those systems ask for more than the 1 GiB of such a size, and a node may run out of memory as it boots.
+    """
+    name = blueprint.system.name if blueprint.system else ""
+    for choice in group.instance_types:
+        family, _, size = choice.name.partition(".")
+        if family == "p6e-gb200" and name in _NO_GB200:
+            yield error(choice.path, f"{choice.name} is not supported on {name}", fix="use alinux2023 or ubuntu2404")
+        elif size in ("micro", "nano") and name.startswith(("ubuntu", "rhel", "rocky")):
+            message = f"{choice.name} has too little memory for {name}, and may fail to boot"
+            yield warning(choice.path, message, fix=f"use {family}.small or larger")
+
+
+@rule("root-volume-and-image", aliases=["RootVolumeSizeValidator"])
+def the_image_fits_the_root_volume(group: NodeGroup, blueprint: Blueprint, facts: Facts) -> Iterator[Finding]:
+    """A root volume is no smaller than its image, and is encrypted if the image is."""
+    root = group.root_volume
+    if not (image := _image(group, blueprint, facts)):
+        return
+    if root.size is not None and 0 < root.size < image.root_gib:
+        message = f"a root volume of {root.size} GiB cannot hold {image.id}, which is {image.root_gib} GiB"
+        yield error((*root.path, "Size"), message, fix=f"set Size to {image.root_gib} or more, or remove it")
+    if image.root_encrypted and not root.encrypted:
+        message = f"{image.id} is encrypted, so its root volume cannot be left unencrypted"
+        yield error((*root.path, "Encrypted"), message, fix="remove Encrypted")
