@@ -50,7 +50,7 @@ class Facts(msgspec.Struct, frozen=True, kw_only=True):
     quotas: dict[str, int] = {}
     """By quota code."""
     own_instances: dict[str, tuple[str, ...]] = {}
-    """By cluster name, its head node and that node's network interfaces, if the cluster is already up."""
+    """By cluster name, the id of its head node, if the cluster is already up."""
 
     subnets: dict[str, Subnet | None] = {}
     vpcs: dict[str, Vpc | None] = {}

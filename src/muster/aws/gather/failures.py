@@ -1,0 +1,55 @@
+"""What a failed call means."""
+
+import re
+from http.client import HTTPException
+
+from botocore import exceptions
+from botocore.exceptions import BotoCoreError, ClientError
+
+FAILURES = (BotoCoreError, ClientError, OSError, HTTPException, UnicodeError)
+"""All that a look-up may raise for a reason outside Muster. The last three come from the web."""
+
+_NOT_FOUND = re.compile(
+    r"NotFound|^NoSuch(Entity|HostedZone|Bucket|Key)|^Invalid.*(\.Malformed|AMIID\.Unavailable|Group\.Unknown)$|^404$"
+)
+_DENIED = re.compile(r"AccessDenied|Unauthorized|Forbidden|^403$")
+_BAD_LOGIN = re.compile(
+    r"^(AuthFailure|ExpiredToken|RequestExpired|InvalidClientTokenId|UnrecognizedClient|SignatureDoesNotMatch|InvalidToken|InvalidAccessKeyId)"
+)
+_NO_LOGIN = (
+    exceptions.NoCredentialsError,
+    exceptions.PartialCredentialsError,
+    exceptions.CredentialRetrievalError,
+    exceptions.TokenRetrievalError,
+    exceptions.SSOError,
+    exceptions.ProfileNotFound,
+)
+
+
+def code_of(failure: Exception) -> str:
+    return failure.response.get("Error", {}).get("Code", "") if isinstance(failure, ClientError) else ""
+
+
+def is_not_found(failure: Exception) -> bool:
+    return bool(_NOT_FOUND.search(code_of(failure)))
+
+
+def is_denied(failure: Exception) -> bool:
+    return bool(_DENIED.search(code_of(failure)))
+
+
+def is_bad_login(failure: Exception) -> bool:
+    return isinstance(failure, _NO_LOGIN) or bool(_BAD_LOGIN.match(code_of(failure)))
+
+
+def explain(failure: Exception) -> str:
+    """The reason on a "not checked" line."""
+    if isinstance(failure, exceptions.NoRegionError):
+        return "no region is set; add Region to the file, or pass --region"
+    if is_bad_login(failure):
+        return f"AWS has no valid login ({code_of(failure) or failure}); log in again, or pass --profile"
+    if isinstance(failure, ClientError):
+        if is_denied(failure):
+            return f"this login may not call {failure.operation_name}"
+        return f"{failure.operation_name} failed with {code_of(failure)}"
+    return " ".join(str(failure).split())

@@ -1,0 +1,47 @@
+"""Look up roles, policies, keys and secrets. AWS answers for each one at a time."""
+
+import binascii
+
+from muster.aws.gather.clients import Clients
+from muster.facts.identity import KmsKey, MungeKey, Secret
+
+
+def _region(arn: str) -> str:
+    return arn.split(":")[3] if arn.count(":") >= 5 else ""
+
+
+def policy(aws: Clients, arn: str) -> bool:
+    return "Policy" in aws("iam").get_policy(PolicyArn=arn)
+
+
+def role(aws: Clients, arn: str) -> bool:
+    return "Role" in aws("iam").get_role(RoleName=arn.rpartition("/")[2])
+
+
+def instance_profile(aws: Clients, arn: str) -> bool:
+    return "InstanceProfile" in aws("iam").get_instance_profile(InstanceProfileName=arn.rpartition("/")[2])
+
+
+def kms_key(aws: Clients, id: str) -> KmsKey:
+    key = aws("kms").describe_key(KeyId=id)["KeyMetadata"]
+    return KmsKey(state=key["KeyState"], symmetric=key.get("KeySpec", "SYMMETRIC_DEFAULT") == "SYMMETRIC_DEFAULT")
+
+
+def secret(aws: Clients, arn: str) -> Secret:
+    if ":ssm:" in arn:
+        # A parameter's ARN drops the first slash of a name that has several.
+        name = arn.partition(":parameter/")[2]
+        aws("ssm", _region(arn)).get_parameter(Name=f"/{name}" if "/" in name else name)
+        return Secret()
+    return Secret(
+        being_deleted=bool(aws("secretsmanager", _region(arn)).describe_secret(SecretId=arn).get("DeletedDate"))
+    )
+
+
+def munge_key(aws: Clients, arn: str) -> MungeKey:
+    """Only the key's length leaves this function."""
+    text = aws("secretsmanager", _region(arn)).get_secret_value(SecretId=arn).get("SecretString", "?")
+    try:
+        return MungeKey(length=len(binascii.a2b_base64("".join(text.split()), strict_mode=True)))
+    except ValueError:
+        return MungeKey(length=None)

@@ -1,0 +1,147 @@
+"""Rounds of questions, each asked side by side, until the answers raise no new one."""
+
+from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import Executor, ThreadPoolExecutor
+from typing import Any
+
+import msgspec
+
+from muster.aws.gather import compute, failures, identity, network, storage
+from muster.aws.gather.clients import WORKERS, Clients, Session
+from muster.aws.gather.dry_runs import dry_run
+from muster.aws.gather.questions import Questions, questions
+from muster.blueprint import Blueprint, settle
+from muster.facts import Facts
+
+_FILTER_VALUES, _FSX_IDS = 200, 50
+"""The most that one call takes."""
+
+
+class _Lookup(msgspec.Struct, frozen=True):
+    ask: Callable[[Clients, Sequence[str]], Mapping[str, Any]]
+    batch: int = _FILTER_VALUES
+    can_be_absent: bool = True
+    """Whether a key that the answer lacks names something that does not exist."""
+
+
+def _singly(ask: Callable[[Clients, str], Any], *, can_be_absent: bool = True) -> _Lookup:
+    return _Lookup(lambda aws, keys: {keys[0]: ask(aws, keys[0])}, 1, can_be_absent)
+
+
+def _lookups(blueprint: Blueprint) -> dict[str, _Lookup]:
+    """By the name of the table of `Facts` that each fills."""
+    system, filters, vpc = blueprint.system, blueprint.spec.dev_settings.ami_search_filters, blueprint.vpc_id or ""
+    return {
+        "subnets": _Lookup(network.subnets),
+        "vpcs": _Lookup(network.vpcs),
+        "vpc_dns": _singly(network.vpc_dns, can_be_absent=False),
+        "egress": _Lookup(lambda aws, ids: network.egress(aws, vpc, ids), 10_000, can_be_absent=False),
+        "endpoints": _singly(network.endpoints, can_be_absent=False),
+        "security_groups": _Lookup(network.security_groups),
+        "interface_groups": _Lookup(network.interface_groups),
+        "elastic_ips": _Lookup(network.elastic_ips),
+        "hosted_zones": _singly(network.hosted_zone),
+        "instance_types": _Lookup(compute.instance_types),
+        "offerings": _Lookup(compute.offerings, can_be_absent=False),
+        "images": _singly(compute.image),
+        "official_images": _singly(lambda aws, name: system and compute.official_image(aws, name, system, filters)),
+        "key_pairs": _Lookup(compute.key_pairs),
+        "placement_groups": _Lookup(compute.placement_groups),
+        "reservations": _Lookup(compute.reservations),
+        "reservation_groups": _singly(compute.reservation_group),
+        "block_health": _Lookup(compute.block_health, can_be_absent=False),
+        "launch_templates": _singly(compute.launch_template),
+        "quotas": _singly(compute.quota, can_be_absent=False),
+        "own_instances": _singly(compute.own_instances, can_be_absent=False),
+        "volumes": _Lookup(storage.volumes),
+        "snapshots": _Lookup(storage.snapshots),
+        "efs": _singly(storage.efs),
+        "access_points": _singly(storage.access_point),
+        "fsx": _Lookup(storage.fsx, _FSX_IDS),
+        "backups": _Lookup(storage.backups, _FSX_IDS),
+        "buckets": _singly(storage.bucket),
+        "urls": _singly(storage.url),
+        "policies": _singly(identity.policy),
+        "roles": _singly(identity.role),
+        "instance_profiles": _singly(identity.instance_profile),
+        "kms_keys": _singly(identity.kms_key),
+        "secrets": _singly(identity.secret),
+        "munge_keys": _singly(identity.munge_key),
+    }
+
+
+class _Inquiry:
+    def __init__(self, aws: Clients, pool: Executor) -> None:
+        self._aws, self._pool = aws, pool
+        self._asked: set[tuple[str, str]] = set()
+        self._tables: dict[str, dict[str, Any]] = {}
+        self.failures: dict[str, Exception] = {}
+
+    @property
+    def facts(self) -> Facts:
+        tables: dict[str, Any] = self._tables
+        gaps = {table: failures.explain(failure) for table, failure in self.failures.items()}
+        return Facts(online=True, gaps=gaps, **tables)
+
+    def ask(self, blueprint: Blueprint, wanted: Questions) -> bool:
+        """Put the questions that are new, and say whether there were any."""
+        lookups, calls = _lookups(blueprint), []
+        for table, keys in wanted.items():
+            fresh, lookup = (
+                [key for key in dict.fromkeys(keys) if key and (table, key) not in self._asked],
+                lookups[table],
+            )
+            self._asked.update((table, key) for key in fresh)
+            for start in range(0, len(fresh), lookup.batch):
+                calls.append((table, self._pool.submit(self._call, lookup, fresh[start : start + lookup.batch])))
+        for table, call in calls:
+            answers, failure = call.result()
+            self._tables.setdefault(table, {}).update(answers)
+            if failure:
+                self.failures.setdefault(table, failure)
+        return bool(calls)
+
+    def _call(self, lookup: _Lookup, keys: Sequence[str]) -> tuple[dict[str, Any], Exception | None]:
+        try:
+            found = lookup.ask(self._aws, keys)
+        except failures.FAILURES as failure:
+            if not (lookup.can_be_absent and failures.is_not_found(failure)):
+                return {}, failure
+            if len(keys) == 1:
+                return {keys[0]: None}, None
+            # One missing id fails a whole list, and only the prose of the error says which.
+            middle = len(keys) // 2
+            first, one_failure = self._call(lookup, keys[:middle])
+            second, another = self._call(lookup, keys[middle:])
+            return first | second, one_failure or another
+        return {key: found.get(key) for key in keys if lookup.can_be_absent or key in found}, None
+
+
+def gather(session: Session, blueprint: Blueprint, *, thorough: bool = False) -> Facts:
+    """Look up what a blueprint names. It changes nothing, and does not raise for anything that AWS answers.
+
+    What could not be looked up is unknown, with the reason in `Facts.gaps`, or in `Facts.login_failure` if nothing
+    could. `thorough` adds what only finds mistakes and takes longer: launch dry runs, quotas and https:// addresses.
+    """
+    aws = Clients(session, blueprint.region)
+    with ThreadPoolExecutor(WORKERS) as pool:
+        inquiry = _Inquiry(aws, pool)
+        # One call goes first, so that a bad login or region costs one failure, and so that the VPC is known.
+        inquiry.ask(blueprint, {"subnets": questions(blueprint, Facts(), thorough=False).get("subnets", ())})
+        while True:
+            if fatal := _fatal(inquiry.failures):
+                return Facts(online=True, login_failure=failures.explain(fatal))
+            facts = inquiry.facts
+            blueprint = settle(blueprint.spec, name=blueprint.name, region=blueprint.region, facts=facts)
+            if not inquiry.ask(blueprint, questions(blueprint, facts, thorough=thorough)):
+                break
+        if not thorough:
+            return facts
+        answers, gap = dry_run(aws, blueprint, facts, pool)
+        return msgspec.structs.replace(facts, dry_runs=answers, gaps=facts.gaps | ({"dry_runs": gap} if gap else {}))
+
+
+def _fatal(failed: Mapping[str, Exception]) -> Exception | None:
+    """A failure of EC2 that leaves no hope of another answer: a bad login, or no reply at all."""
+    failure = failed.get("subnets") or failed.get("instance_types")
+    return failure if failure and (failures.is_bad_login(failure) or not failures.code_of(failure)) else None

@@ -1,0 +1,123 @@
+"""Look up subnets, routes, security groups and names."""
+
+from collections.abc import Sequence
+
+from muster.aws.gather.clients import Clients, Record
+from muster.facts.network import Egress, ElasticIp, HostedZone, Permission, SecurityGroup, Subnet, Vpc, VpcDns
+
+_PROTOCOLS = {"6": "tcp", "17": "udp"}
+
+
+def subnets(aws: Clients, ids: Sequence[str]) -> dict[str, Subnet]:
+    return {
+        each["SubnetId"]: Subnet(
+            id=each["SubnetId"],
+            vpc=each["VpcId"],
+            zone=each["AvailabilityZone"],
+            zone_id=each.get("AvailabilityZoneId", ""),
+            cidr=each.get("CidrBlock", ""),
+            free_addresses=each.get("AvailableIpAddressCount", 0),
+            assigns_public_ips=each.get("MapPublicIpOnLaunch", False),
+        )
+        for each in aws.describe("describe_subnets", "Subnets", "subnet-id", ids)
+    }
+
+
+def vpcs(aws: Clients, ids: Sequence[str]) -> dict[str, Vpc]:
+    def cidrs(vpc: Record) -> tuple[str, ...]:
+        blocks = vpc.get("CidrBlockAssociationSet", ())
+        live = (block["CidrBlock"] for block in blocks if block["CidrBlockState"]["State"] == "associated")
+        return tuple(dict.fromkeys((vpc["CidrBlock"], *live)))
+
+    found = aws.describe("describe_vpcs", "Vpcs", "vpc-id", ids)
+    return {each["VpcId"]: Vpc(id=each["VpcId"], cidrs=cidrs(each)) for each in found}
+
+
+def vpc_dns(aws: Clients, id: str) -> VpcDns:
+    ask = aws("ec2").describe_vpc_attribute
+    return VpcDns(
+        resolves=ask(VpcId=id, Attribute="enableDnsSupport")["EnableDnsSupport"]["Value"],
+        names_hosts=ask(VpcId=id, Attribute="enableDnsHostnames")["EnableDnsHostnames"]["Value"],
+    )
+
+
+def egress(aws: Clients, vpc: str, subnet_ids: Sequence[str]) -> dict[str, Egress]:
+    """A subnet with no route table of its own has the VPC's main one. A participant in a shared VPC may see neither."""
+    ways: dict[str, Egress] = {}
+    for table in aws.describe("describe_route_tables", "RouteTables", "vpc-id", [vpc]):
+        for link in table.get("Associations", ()):
+            ways["main" if link.get("Main") else link.get("SubnetId", "")] = _way_out(table.get("Routes", ()))
+    return {id: way for id in subnet_ids if (way := ways.get(id, ways.get("main")))}
+
+
+def _way_out(routes: Sequence[Record]) -> Egress:
+    live = [route for route in routes if route.get("State") != "blackhole"]
+    for route in live:
+        if route.get("DestinationCidrBlock") == "0.0.0.0/0":
+            if route.get("GatewayId", "").startswith("igw-"):
+                return "internet-gateway"
+            return "nat" if route.get("NatGatewayId") else "other"
+    # Two halves of the address space are a common way to override a default route.
+    return "other" if any(route.get("DestinationCidrBlock", "").endswith("/1") for route in live) else "none"
+
+
+def endpoints(aws: Clients, vpc: str) -> frozenset[str]:
+    """An interface endpoint serves the usual host name only with private DNS."""
+    return frozenset(
+        each["ServiceName"].rpartition(".")[2]
+        for each in aws.describe("describe_vpc_endpoints", "VpcEndpoints", "vpc-id", [vpc])
+        if each.get("State", "").lower() == "available"
+        and (each.get("VpcEndpointType") == "Gateway" or each.get("PrivateDnsEnabled"))
+    )
+
+
+def security_groups(aws: Clients, ids: Sequence[str]) -> dict[str, SecurityGroup]:
+    return {
+        each["GroupId"]: SecurityGroup(
+            id=each["GroupId"],
+            vpc=each.get("VpcId", ""),
+            ingress=tuple(map(_permission, each.get("IpPermissions", ()))),
+            egress=tuple(map(_permission, each.get("IpPermissionsEgress", ()))),
+        )
+        for each in aws.describe("describe_security_groups", "SecurityGroups", "group-id", ids)
+    }
+
+
+def _permission(rule: Record) -> Permission:
+    protocol, first, last = str(rule["IpProtocol"]), rule.get("FromPort", -1), rule.get("ToPort", -1)
+    return Permission(
+        protocol=_PROTOCOLS.get(protocol, protocol),
+        first_port=max(first, 0),
+        last_port=65535 if last < 0 else last,
+        cidrs=tuple(each["CidrIp"] for each in rule.get("IpRanges", ())),
+        groups=tuple(each["GroupId"] for each in rule.get("UserIdGroupPairs", ()) if "GroupId" in each),
+        prefix_lists=tuple(each["PrefixListId"] for each in rule.get("PrefixListIds", ())),
+    )
+
+
+def interface_groups(aws: Clients, ids: Sequence[str]) -> dict[str, tuple[str, ...]]:
+    return {
+        each["NetworkInterfaceId"]: tuple(sorted(group["GroupId"] for group in each.get("Groups", ())))
+        for each in aws.describe("describe_network_interfaces", "NetworkInterfaces", "network-interface-id", ids)
+    }
+
+
+def elastic_ips(aws: Clients, addresses: Sequence[str]) -> dict[str, ElasticIp]:
+    return {
+        each["PublicIp"]: ElasticIp(
+            address=each["PublicIp"],
+            allocation_id=each.get("AllocationId", ""),
+            used_by=each.get("InstanceId") or each.get("NetworkInterfaceId") or "",
+        )
+        for each in aws.describe("describe_addresses", "Addresses", "public-ip", addresses)
+    }
+
+
+def hosted_zone(aws: Clients, id: str) -> HostedZone:
+    answer = aws("route53").get_hosted_zone(Id=id)
+    return HostedZone(
+        id=id,
+        domain=answer["HostedZone"]["Name"].removesuffix("."),
+        private=answer["HostedZone"].get("Config", {}).get("PrivateZone", False),
+        vpcs=tuple(vpc["VPCId"] for vpc in answer.get("VPCs", ()) if "VPCId" in vpc),
+    )
