@@ -1,0 +1,59 @@
+import pytest
+
+from muster.facts import Facts
+from muster.findings import format_path
+from muster.rules import all_rules, find_rules, run_rules
+from tests.blueprint.sample import blueprint, spell_out
+from tests.rules.cases import compute, existing, file, network
+from tests.rules.cases.table import Given
+
+CASES = [*file.CASES, *compute.CASES, *network.CASES, *existing.CASES]
+each_case = pytest.mark.parametrize("case", CASES, ids=lambda case: case.rule)
+
+
+def judge(given):
+    return run_rules(blueprint(given.changes, given.facts, given.name), given.facts)
+
+
+@each_case
+def test_a_mistake_gives_its_one_finding(case):
+    found = [(each.rule, each.level, format_path(each.path)) for each in judge(case.bad).findings]
+    assert found == [(case.rule, case.level, spell_out(case.path))]
+
+
+@each_case
+def test_its_sound_neighbour_gives_none(case):
+    assert judge(case.good).findings == ()
+
+
+def test_every_rule_has_cases():
+    assert {rule.id for rule in all_rules()} == {case.rule for case in CASES}
+
+
+def test_a_rule_is_found_by_id_or_by_the_peers_name():
+    assert [rule.id for rule in find_rules("spot-price")] == ["spot-price"]
+    assert [rule.id for rule in find_rules("type:EfaValidator")] == ["efa-unsupported", "gdr-without-efa"]
+
+
+@pytest.mark.parametrize(
+    ("changes", "fix"),
+    [
+        ("R.InstanceType: m6i4xlarge", "did you mean m6i.4xlarge?"),
+        ("R.InstanceType: c5.2xlarge; R.Efa.Enabled: true", "use c5n.9xlarge, or turn Efa off"),
+        ("Region: us-east1", "did you mean us-east-1?"),
+    ],
+)
+def test_the_fix_names_what_to_use(changes, fix):
+    assert [finding.fix for finding in judge(Given(changes)).findings] == [fix]
+
+
+def test_offline_the_verdict_says_what_was_not_checked():
+    account, offerings, hardware = judge(Given("Region: cn-north-1; R.InstanceType: f1.2xlarge")).unchecked
+    assert account.startswith("subnets, key pairs, routes, quotas, launch dry runs: ")
+    assert "cn-north-1" in offerings
+    assert "f1.2xlarge" in hardware
+
+
+def test_online_each_reason_is_one_line():
+    facts = Facts(online=True, gaps={"roles": "denied", "policies": "denied", "quotas": "no endpoint"})
+    assert judge(Given(facts=facts)).unchecked == ("IAM roles, IAM policies: denied", "quotas: no endpoint")
