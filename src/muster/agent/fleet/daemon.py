@@ -38,7 +38,7 @@ class Daemon:
         self._state = self._disk.load()
         self._saved: State | None = None
         self._survey.follow(self._state)
-        self._pass_at = self._rest_until = self._reassured_at = 0.0
+        self._pass_at = self._rest_until = self._reassured_at = self._looked_at = 0.0
         self._last_actions: list[Action] = []
         self._status = Status(trouble=self._state.trouble)
         self._written: Status | None = None
@@ -95,9 +95,9 @@ class Daemon:
             failures = self._disk.boot_failures(self._state.machines, prune=not unexplained)
             survey = self._survey
             news = survey.take_news()
-            return Snapshot(
-                self._fleet, nodes, jobs, news, partitions, gates, failures, survey.zones, survey.blocks, survey.orders
-            )
+            known = survey.zones, survey.blocks, survey.orders
+            previous, self._looked_at = self._looked_at, now
+            return Snapshot(self._fleet, nodes, jobs, news, partitions, gates, failures, *known, previous)
         return None
 
     def _commit(self, decision: Decision, now: float) -> None:

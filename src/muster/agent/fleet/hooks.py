@@ -40,6 +40,8 @@ SLURM_SETTINGS: dict[str, str] = {
     "SuspendRate": "0",
     # The daemon ends this wait as soon as the node's instance is terminated.
     "SuspendTimeout": "120",
+    # Slurm 24.11 misses a request made in the same second as its last look, until this interval is up.
+    "SlurmctldParameters": "power_save_interval=0",
     # Without it, Slurm 22.05 hides nodes that are off, even from root.
     "PrivateData": "cloud",
 }

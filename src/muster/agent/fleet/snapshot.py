@@ -132,3 +132,5 @@ class Snapshot:
     """By subnet."""
     blocks: Mapping[str, Block] = field(default_factory=dict)
     orders: Mapping[str, Order] = field(default_factory=dict)
+    previous: float = 0
+    """When this process last read Slurm."""

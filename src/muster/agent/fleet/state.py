@@ -38,6 +38,8 @@ class Machine:
     since: float
     """When it entered this stage."""
     node: str = ""
+    asked: float = 0
+    """The earliest that Slurm may have begun to power up its node, from when ResumeTimeout runs."""
     address: str = ""
     named: bool = False
     """Slurm has had its address, so it may be told its name."""
@@ -98,7 +100,9 @@ class Fence:
 class Wait:
     """A node is powering up and has no instance."""
 
-    since: float
+    after: float
+    before: float
+    """Slurm began to power it up at some time between these."""
     for_job: bool = False
 
 
@@ -170,6 +174,8 @@ class State:
     throttles: int = 0
     """In a row."""
     throttled_at: float | None = None
+    impaired_at: float = 0
+    """When instances were last doomed for failing status checks."""
     trouble: tuple[Trouble, ...] = ()
     format: int = FORMAT
 

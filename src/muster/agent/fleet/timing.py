@@ -43,6 +43,8 @@ REMEMBER_ENDED = 300
 """EC2's listings lag, and an instance that was just terminated must not be taken for an orphan."""
 RENEWAL = 300
 """Slurm's ResumeTimeout runs while a node waits for EC2's tokens or capacity, so it is restarted this often."""
+FORESTALL = 15
+"""An instance that has not joined is replaced this long before ResumeTimeout, which would cost its job its place."""
 SPOT_WARNING = 120
 """From a Spot notice to the interruption, as EC2 documents it."""
 KILL_WAIT = 45
@@ -80,7 +82,7 @@ TERMINATE_BATCH = 1000
 MOST_ORPHANS = 100
 """For each listing. If the daemon is wrong about what it owns, this leaves time to stop it."""
 MOST_IMPAIRED = 10
-"""For each reading of the status checks, or a tenth of the fleet if that is more: the checks can fail too."""
+"""In each `CENSUS`, or a tenth of the fleet if that is more: the status checks can fail too."""
 BOOT_FAILURES = 10
 """In a row, before a compute resource is protected. ParallelCluster's default is the same."""
 TROUBLE_KEPT = 50

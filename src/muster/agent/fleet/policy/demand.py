@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import cache, partial
 from typing import Callable, NamedTuple
 
 from muster.agent.fleet import hostlist, timing
 from muster.agent.fleet.policy import capacity
 from muster.agent.fleet.policy.draft import Draft
-from muster.agent.fleet.policy.queues import STOPPED
 from muster.agent.fleet.snapshot import Job
 from muster.agent.fleet.state import Machine, Wait
 
@@ -37,13 +37,14 @@ def meet(draft: Draft) -> dict[str, list[Want]]:
     for machine in draft.state.machines.values():
         if machine.stage == "spare" and not machine.death and machine.id not in draft.snapshot.boot_failures:
             spares.setdefault(machine.group, []).append(machine)
-    supplied = {*spares, *draft.state.launches}
+    supplied = {key: max(machine.launched for machine in found) for key, found in spares.items()}
+    supplied.update((key, launch.at) for key, launch in draft.state.launches.items())
     obstacle = cache(partial(_obstacle, draft))
 
     wanted: dict[str, list[Want]] = {}
     reserved: set[str] = set()
     for demand in _demands(draft):
-        if _is_renewing(draft, demand) or (supplied.isdisjoint(demand.nodes) and _renew(draft, demand)):
+        if _is_renewing(draft, demand) or _renew(draft, demand, supplied):
             continue
         for key, want in _serve(draft, demand, spares, reserved, obstacle):
             wanted.setdefault(key, []).append(want)
@@ -51,6 +52,7 @@ def meet(draft: Draft) -> dict[str, list[Want]]:
         if failure := draft.snapshot.boot_failures.get(machine.id):
             draft.report("boot-failed", machine.group, failure[0], machine, failure[1:])
         draft.update(machine, stage="released")
+    draft.busy |= bool(wanted)
     return wanted
 
 
@@ -60,8 +62,8 @@ def _note_waits(draft: Draft) -> None:
         condition = node.condition
         if condition.power != "rising" or node.name in draft.leases or not draft.group_of(node.name):
             continue
-        draft.busy = True
-        old = draft.state.waits.get(node.name) or Wait(draft.now)
+        draft.busy |= condition.asked_up
+        old = draft.state.waits.get(node.name) or Wait(draft.snapshot.previous, draft.now)
         if condition.down or (condition.asked_down and not condition.busy):
             draft.change("power_down_force", node.name)
         elif condition.asked_up:
@@ -71,7 +73,7 @@ def _note_waits(draft: Draft) -> None:
             draft.change("power_down_asap", node.name, "its job is gone")
             waits[node.name] = old
         else:
-            waits[node.name] = Wait(old.since, True) if condition.busy and not old.for_job else old
+            waits[node.name] = replace(old, for_job=True) if condition.busy and not old.for_job else old
     draft.state.waits = waits
 
 
@@ -105,12 +107,15 @@ def _is_renewing(draft: Draft, demand: _Demand) -> bool:
     return any(node and (node.condition.asked_up or node.condition.power == "off") for node in found)
 
 
-def _renew(draft: Draft, demand: _Demand) -> bool:
+def _renew(draft: Draft, demand: _Demand, supplied: dict[str, float]) -> bool:
     """Ask again for nodes that have waited long, which restarts their ResumeTimeout."""
     patience = min(timing.RENEWAL, draft.snapshot.fleet.bootstrap_timeout / 4)
     names = demand.all_nodes()
-    if all(draft.now - draft.state.waits[name].since < patience for name in names):
+    waits = [draft.state.waits[name] for name in names]
+    if draft.now - min(wait.after for wait in waits) < patience:
         return False
+    if max(supplied.get(key, 0) for key in demand.nodes) >= max(wait.before for wait in waits):
+        return False  # It would make useless the instances that are coming.
     if demand.job and any(draft.obstacle(draft.groups[key]) for key in demand.nodes) and _holdings(draft, demand.job):
         # It cannot be requeued and is paying for the nodes that it has, so Slurm's timeout is left to end that.
         return False
@@ -155,14 +160,14 @@ def _share(draft: Draft, nodes: list[str], spares: list[Machine]) -> list[Machin
     """Slurm ignores a slurmd whose host booted before its node was asked for, so an older spare is no use."""
     if not spares:
         return []
-    asked = max(draft.state.waits[node].since for node in nodes)
+    asked = max(draft.state.waits[node].before for node in nodes)
     return [machine for machine in spares if machine.launched >= asked][: len(nodes)]
 
 
 def _lease(draft: Draft, nodes: list[str], share: list[Machine]) -> None:
     for node, machine in zip(nodes, share):
-        draft.update(machine, stage="leased", node=node)
-        del draft.state.waits[node]
+        draft.update(machine, stage="leased", node=node, asked=draft.state.waits.pop(node).after)
+        draft.busy = True
 
 
 def _obstacle(draft: Draft, key: str, size: int) -> str:
@@ -176,14 +181,18 @@ def _refuse(draft: Draft, demand: _Demand, reason: str) -> None:
     """Move the job elsewhere. One that Slurm cannot requeue would be lost by that, so it waits."""
     names = [name for name in demand.all_nodes() if name not in draft.leases]
     jobs = [job for name in names for job in draft.jobs_on.get(name, ())]
-    if reason != STOPPED and not all(job.requeueable for job in jobs):
+    if draft.ending.isdisjoint(demand.nodes) and not all(job.requeueable for job in jobs):
         for job in jobs:
             draft.explain(job, f"waiting: {reason}")
         return
     if demand.job and draft.snapshot.fleet.scaling_strategy != "best-effort":
         booting = (machine.node for machine in _holdings(draft, demand.job) if not machine.joined)
         names += (name for name in booting if draft.jobs_on[name] == [demand.job] and not draft.is_static(name))
-    for name in names:
+    # The nodes are closed first and looked at again, lest a job that cannot be requeued has just joined them.
+    open_nodes = [name for name in names if not draft.snapshot.nodes[name].condition.asked_down]
+    for name in open_nodes:
+        draft.change("power_down_asap", name, reason)
+    for name in [] if open_nodes else names:
         draft.evict(name, reason)
 
 

@@ -8,7 +8,7 @@ from functools import cached_property
 from typing import Any, get_args
 
 from muster.agent.fleet import hostlist, timing
-from muster.agent.fleet.actions import Action, Explain, NodeChange, SetNodes
+from muster.agent.fleet.actions import Action, Explain, NodeChange, SetAddresses, SetNodes
 from muster.agent.fleet.snapshot import Job, Snapshot
 from muster.agent.fleet.state import Doom, Machine, Note, State
 from muster.agent.fleet.status import Trouble, TroubleKind
@@ -16,6 +16,8 @@ from muster.agent.manifest.fleet import Group
 
 OURS = "muster: "
 """Starts every reason and comment that the daemon gives Slurm."""
+NOWHERE = "255.255.255.255"
+"""An address to which a TCP connection fails at once, without a packet being sent."""
 
 
 class Draft:
@@ -27,12 +29,15 @@ class Draft:
         self.leases = {machine.node: machine for machine in state.machines.values() if machine.stage == "leased"}
         self.closed: dict[str, str] = {}
         """Why a group may launch nothing, whatever EC2 has."""
+        self.ending: set[str] = set()
+        """The closed groups that must also give up the instances that they have."""
         self.busy = False
         self._prefixes = {
             f"{group.queue}-{kind}-{group.resource}": group for group in snapshot.fleet.groups for kind in ("st", "dy")
         }
         self._changes: dict[tuple[NodeChange, str], list[str]] = {}
         self._explanations: dict[tuple[str, bool], list[str]] = {}
+        self._parked: dict[str, str] = {}
         self._others: list[Action] = []
 
     def group_of(self, node: str) -> Group | None:
@@ -76,6 +81,10 @@ class Draft:
         return True
 
     def change(self, change: NodeChange, node: str, reason: str = "") -> None:
+        # For a second, a node that is told to power down may be pinged as if it were up. Debian's slurmctld then
+        # answers nobody for ten seconds for each name that it cannot resolve.
+        if change.startswith("power_down") and self.snapshot.nodes[node].address == node:
+            self._parked[node] = NOWHERE
         self._changes.setdefault((change, reason and OURS + reason), []).append(node)
 
     def evict(self, node: str, reason: str, *, gently: bool = False) -> None:
@@ -126,4 +135,5 @@ class Draft:
             for (change, reason), nodes in sorted(self._changes.items(), key=lambda item: order.index(item[0][0]))
         )
         explanations = (Explain(jobs, text, notify) for (text, notify), jobs in self._explanations.items())
-        return [*explanations, *changes, *self._others]
+        parking = [SetAddresses(self._parked)] if self._parked else []
+        return [*explanations, *parking, *changes, *self._others]

@@ -64,4 +64,4 @@ def _adopt(draft: Draft) -> None:
         if group and node.name not in draft.leases and node.condition.power in ("rising", "up"):
             machine = strays.pop((group.key, node.address), None)
             if machine:
-                draft.update(machine, stage="leased", node=node.name, named=True, joined=node.condition.power == "up")
+                draft.update(machine, stage="leased", node=node.name, asked=draft.now, named=True)

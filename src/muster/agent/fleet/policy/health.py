@@ -28,7 +28,8 @@ def judge(draft: Draft) -> None:
 
 
 def _judge_impairment(draft: Draft, checks: Checks) -> None:
-    allowed = max(timing.MOST_IMPAIRED, len(draft.leases) // 10)
+    rested = draft.now - draft.state.impaired_at >= timing.CENSUS
+    allowed = max(timing.MOST_IMPAIRED, len(draft.leases) // 10) if rested else 0
     for machine in list(draft.leases.values()):
         node = draft.snapshot.nodes.get(machine.node)
         if machine.id not in checks.impaired or not node or node.condition.rebooting or is_kept(node):
@@ -39,7 +40,7 @@ def _judge_impairment(draft: Draft, checks: Checks) -> None:
         elif allowed and draft.now - machine.impaired_since >= timing.IMPAIRMENT:
             reason = "its instance failed EC2's status checks"
             if draft.doom(machine, Doom(reason, draft.now, draft.now)):
-                allowed -= 1
+                allowed, draft.state.impaired_at = allowed - 1, draft.now
                 draft.report("impaired", machine.group, reason, machine)
                 if not machine.joined:
                     protection.failed(draft, machine, reason)

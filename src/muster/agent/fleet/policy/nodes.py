@@ -5,7 +5,7 @@ from __future__ import annotations
 from muster.agent.fleet import timing
 from muster.agent.fleet.actions import SetAddresses
 from muster.agent.fleet.policy import protection
-from muster.agent.fleet.policy.draft import OURS, Draft
+from muster.agent.fleet.policy.draft import NOWHERE, OURS, Draft
 from muster.agent.fleet.policy.reasons import RESUME_TIMEOUT, by_administrator, is_kept
 from muster.agent.fleet.snapshot import Node
 from muster.agent.fleet.state import Doom, Machine, Wait
@@ -46,41 +46,54 @@ def _tend_finished(draft: Draft, node: Node, machine: Machine) -> None:
     if is_kept(node) and not machine.doom and not _loss(draft, machine):
         return
     if node.reason.startswith(RESUME_TIMEOUT) and not machine.joined and not machine.doom:
-        protection.failed(draft, machine, _timed_out(draft))
-        draft.expect_requeues(node.name, _timed_out(draft))
+        _time_out(draft, machine)
+        draft.expect_requeues(node.name, _cause(node))
     draft.update(machine, stage="released")
 
 
 def _tend_booting(draft: Draft, node: Node, machine: Machine) -> None:
     draft.busy = True
-    failure = draft.snapshot.boot_failures.get(machine.id)
-    loss = _loss(draft, machine)
     if machine.joined or (machine.named and node.address != machine.address):
         # The node went off and on again unseen. Slurm ignores a slurmd whose host booted before the request.
         draft.update(machine, stage="released")
-    elif failure or loss:
-        if failure:
-            protection.failed(draft, machine, failure[0], failure[1:])
-        elif loss.startswith(_RECLAIMED):
-            draft.report("spot-interruption", machine.group, loss, machine)
-        else:
-            protection.failed(draft, machine, f"its instance ended before it joined: {loss}")
+    elif _will_not_join(draft, machine):
         # The node stays as it is and gets another instance, so its job keeps its place.
         draft.update(machine, stage="released")
-        draft.state.waits[node.name] = Wait(machine.since, node.condition.busy)
-    elif machine.doom:
+        draft.state.waits[node.name] = Wait(machine.asked, machine.launched, node.condition.busy)
+    elif machine.doom and machine.doom.requeue_at is not None:
         draft.evict(node.name, machine.doom.reason)
     elif node.condition.down:
         draft.evict(node.name, _cause(node))
-    elif draft.now - machine.since > draft.snapshot.fleet.bootstrap_timeout:
-        protection.failed(draft, machine, _timed_out(draft))
-        draft.doom(machine, Doom(_timed_out(draft), draft.now, draft.now))
-        draft.evict(node.name, _timed_out(draft))
+
+
+def _will_not_join(draft: Draft, machine: Machine) -> bool:
+    """If so, this also records why."""
+    timeout = draft.snapshot.fleet.bootstrap_timeout
+    loss = _loss(draft, machine)
+    if reported := draft.snapshot.boot_failures.get(machine.id):
+        protection.failed(draft, machine, reported[0], reported[1:])
+    elif loss.startswith(_RECLAIMED):
+        draft.report("spot-interruption", machine.group, "EC2 reclaimed its Spot instance", machine)
+    elif loss:
+        protection.failed(draft, machine, f"its instance ended before it joined: {loss}")
+    elif draft.now > machine.asked + timeout - min(timing.FORESTALL, timeout / 10):
+        _time_out(draft, machine)
+    else:
+        return False
+    return True
+
+
+def _time_out(draft: Draft, machine: Machine) -> None:
+    """It is no fault of the instance's if the time went while the daemon was away."""
+    timeout = draft.snapshot.fleet.bootstrap_timeout
+    if machine.named and draft.now - machine.since >= timeout / 2:
+        protection.failed(draft, machine, f"it did not join within {timeout} seconds")
 
 
 def _tend_up(draft: Draft, node: Node, machine: Machine) -> None:
     condition = node.condition
-    if not machine.joined:
+    # A node that is forced off while it boots looks up for a second, but silent.
+    if not machine.joined and not condition.silent:
         machine = draft.update(machine, joined=True)
         if condition.invalid:
             protection.failed(draft, machine, f"Slurm rejected its registration: {node.reason}")
@@ -130,16 +143,22 @@ def tend_unpowered(draft: Draft) -> None:
     ending = {machine.node for machine in draft.state.machines.values() if machine.stage == "released"}
     for node in draft.snapshot.nodes.values():
         condition = node.condition
-        if condition.power not in ("off", "falling") or condition.busy or condition.asked_up or condition.asked_down:
+        if condition.power not in ("off", "falling") or condition.busy:
+            continue
+        if condition.asked_up or condition.asked_down:
+            draft.busy = True
             continue
         group = draft.group_of(node.name)
         withheld = condition.down or condition.drained
         if not group or node.name in draft.leases or (withheld and by_administrator(node)):
             continue
         if obstacle := draft.obstacle(group):
-            if not condition.down or node.reason != OURS + obstacle:
+            # Down or drain would kill a job that has been given the node since the snapshot. This does not.
+            if not withheld and condition.power == "off":
+                draft.change("power_down_asap", node.name, obstacle)
+                draft.busy = True
+            elif not condition.down or node.reason != OURS + obstacle:
                 draft.change("down", node.name, obstacle)
-                draft.expect_requeues(node.name, obstacle)
         elif node.name in ending:
             continue
         elif withheld or condition.power == "falling":
@@ -155,8 +174,8 @@ def give_addresses(draft: Draft) -> None:
         machine = draft.leases.get(node.name)
         if machine is None:
             # Slurm 22.05 keeps the address of a node that is off, and EC2 gives it to some other instance.
-            if node.address != node.name and node.condition.power == "off" and draft.group_of(node.name):
-                addresses[node.name] = node.name
+            if node.address not in (node.name, NOWHERE) and node.condition.power == "off" and draft.group_of(node.name):
+                addresses[node.name] = NOWHERE
         elif machine.address and node.condition.power in ("rising", "up"):
             if node.address != machine.address:
                 addresses[node.name] = machine.address
@@ -178,7 +197,3 @@ def _loss(draft: Draft, machine: Machine) -> str:
 
 def _cause(node: Node) -> str:
     return node.reason[len(OURS) :] if node.reason.startswith(OURS) else f"Slurm says: {node.reason or 'down'}"
-
-
-def _timed_out(draft: Draft) -> str:
-    return f"it did not join within {draft.snapshot.fleet.bootstrap_timeout} seconds"

@@ -12,8 +12,6 @@ from muster.agent.fleet.snapshot import Block
 from muster.agent.fleet.state import Doom, Queue, Record
 from muster.agent.manifest.fleet import Group
 
-STOPPED = "the queue is stopped"
-
 
 def obey(draft: Draft) -> None:
     state = draft.state
@@ -23,20 +21,21 @@ def obey(draft: Draft) -> None:
         _take_order(draft, name)
         _set_partition(draft, name)
 
-    ending = {}
     for key, group in draft.groups.items():
         block = draft.snapshot.blocks.get(group.capacity_reservation or "")
         record = state.records.get(key, Record())
         if state.queues[group.queue].mode == "stopped":
-            draft.closed[key] = ending[key] = STOPPED
+            draft.closed[key] = "the queue is stopped"
+            draft.ending.add(key)
         elif block and _is_over(block, draft.now):
-            draft.closed[key] = ending[key] = f"Capacity Block {group.capacity_reservation} is over"
+            draft.closed[key] = f"Capacity Block {group.capacity_reservation} is over"
+            draft.ending.add(key)
         elif block and block.state != "active":
             draft.closed[key] = _not_begun(group, block)
         elif record.protected:
             draft.closed[key] = protection.reason(record)
-    for machine in [machine for machine in draft.leases.values() if machine.group in ending]:
-        draft.doom(machine, Doom(ending[machine.group], draft.now, draft.now + timing.KILL_WAIT))
+    for machine in [machine for machine in draft.leases.values() if machine.group in draft.ending]:
+        draft.doom(machine, Doom(draft.closed[machine.group], draft.now, draft.now + timing.KILL_WAIT))
 
 
 def _take_order(draft: Draft, name: str) -> None:
