@@ -1,0 +1,105 @@
+"""What must hold whatever goes wrong. They are judged from the simulated world, never from the daemon's opinion."""
+
+from collections import Counter
+
+from muster.agent import tags
+from muster.agent.fleet import disk
+from tests.fleet.simulation.clock import Violation
+from tests.fleet.simulation.slurm import FALLING, OFF
+
+LEAK_BOUND = 240
+"""Seconds for which an instance may be of no use, counting those in which the daemon, Slurm and EC2 are all well."""
+_AUDIT = 10
+
+
+class Invariants:
+    def __init__(self, world):
+        self.world = world
+        self.kept = {}
+        """The instance of each node that an administrator has drained."""
+        world.clock.after(_AUDIT, self._audit)
+
+    def is_ours(self, instance):
+        return (instance.tags.get(tags.CLUSTER), instance.tags.get(tags.ROLE)) == (self.world.name, tags.COMPUTE_ROLE)
+
+    def requesting(self, token):
+        path = self.world.path(disk.STATE)
+        if not path.exists() or f'"{token}"' not in path.read_text():
+            raise Violation("launch-once", f"{token} was sent before it was saved")
+
+    def launched(self, instances):
+        alive = Counter(instance.group for instance in self.world.ec2.living.values() if instance.token)
+        for group in self.world.groups:
+            if alive[group.key] > group.static_count + group.dynamic_count:
+                raise Violation("max-count", f"{group.key} has {alive[group.key]} instances")
+
+    def terminating(self, instance):
+        if not self.is_ours(instance):
+            raise Violation("outside", f"{instance.id}, tagged {instance.tags}, was terminated")
+        node = self.world.slurm.nodes.get(instance.slurmd)
+        if not node or not instance.alive:
+            return
+        if any(instance in job.hosts for job in node.jobs):
+            raise Violation("healthy-job", f"{instance.id} was terminated under a job on {node.name}")
+        if self.kept.get(node.name) is instance and not self._is_excused(node):
+            raise Violation("kept", f"{instance.id} was terminated, though an administrator had drained {node.name}")
+
+    def updating(self, node, settings):
+        if not node.group:
+            raise Violation("outside", f"{node.name} is not the cluster's, but was given {settings}")
+        if settings.get("State") not in ("down", "power_down_force"):
+            return
+        for job in (job for job in node.jobs if not any(map(self._is_excused, job.nodes))):
+            if job.state == "RUNNING" and all(host and self._is_healthy(host) for host in job.hosts):
+                raise Violation("healthy-job", f"job {job.id} was thrown off {node.name}: {settings}")
+            if job.state == "CONFIGURING" and not job.requeueable and not self._has_failed(node):
+                raise Violation("lost-job", f"job {job.id}, which cannot be requeued, was killed: {settings}")
+
+    def _is_healthy(self, instance):
+        return instance.alive and not instance.noticed and instance.id not in self.world.were_impaired
+
+    def _has_failed(self, node):
+        """Its instance is one that had booted and is now unhealthy, or one that never will boot."""
+        found = next((i for i in self.world.ec2.instances.values() if i.address == node.address), None)
+        return found is not None and (not self._is_healthy(found) or found.id in self.world.hung)
+
+    def _is_excused(self, node):
+        world = self.world
+        block_is_ending = any(world.clock.now > end - 1900 for _, end in world.ec2.blocks.values())
+        return node.queue in world.stopped or (block_is_ending and node.group in world.block_groups)
+
+    def _audit(self):
+        world = self.world
+        world.clock.after(_AUDIT, self._audit)
+        if not world.is_well():
+            for instance in world.ec2.living.values():
+                instance.useless = 0
+            return
+        nodes = world.slurm.nodes.values()
+        used = {node.address for node in nodes if not node.flags & {OFF, FALLING, "DOWN"}}
+        for instance in world.ec2.living.values():
+            in_use = instance.address in used or self.kept.get(instance.slurmd) is instance
+            instance.useless = 0 if in_use or not self.is_ours(instance) else instance.useless + _AUDIT
+            if instance.useless > LEAK_BOUND:
+                raise Violation("leak", f"{instance.id} has been of no use for {instance.useless} seconds")
+
+    def unsettled(self):
+        """What is still wrong, as an invariant's name and a detail. Once faults end, this must become None."""
+        world = self.world
+        if world.slurm.active:
+            return "every-job-runs", [(job.id, job.state, job.comment) for job in world.slurm.active.values()]
+        nodes = [node for node in world.slurm.nodes.values() if node.group and node.group not in world.block_groups]
+        wrong = [node for node in nodes if node.flags - {"NOT_RESPONDING"} != (set() if node.static else {OFF})]
+        if wrong := wrong or [node for node in nodes if node.static and not world.slurm.host_of(node)]:
+            return "settles", [(node.name, node.flags, node.reason) for node in wrong]
+        static = {node.name: node.address for node in nodes if node.static}
+        ours = {instance.address for instance in world.ec2.living.values() if self.is_ours(instance)}
+        if ours != set(static.values()):
+            return "leak", ours - set(static.values())
+        records = {
+            name.partition(".")[0]: found["ResourceRecords"][0]["Value"]
+            for name, found in world.route53.records.items()
+        }
+        if records != {**static, **world.other_records}:
+            return "settles", records
+        return None

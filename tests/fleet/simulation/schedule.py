@@ -1,0 +1,254 @@
+"""A seed's cluster, jobs and faults. `python -m tests.fleet.simulation.schedule SEED` replays one, with its log."""
+
+import logging
+import math
+import random
+import sys
+import tempfile
+from pathlib import Path
+
+from muster.agent import tags
+from tests.fleet.simulation.aws import TokenBucket
+from tests.fleet.simulation.clock import EPOCH, Violation
+from tests.fleet.simulation.slurm import OFF, Node
+from tests.fleet.simulation.world import NAME, World, group
+
+STORM = 500
+"""Seconds in which jobs and faults begin."""
+
+
+def simulate(seed, root, faults=None):
+    """Raises a Violation, or returns the world after it has settled."""
+    storm = Storm(seed, root, faults)
+    world = storm.world
+    world.run(STORM)
+    world.run(math.inf, until=lambda: not storm.raging)
+    # Whoever looks after the cluster starts it again, for as long as the last failed boots keep protecting it.
+    for _ in range(3):
+        for queue in world.slurm.partitions:
+            world.order(queue, run=True)
+        try:
+            world.settle(1200)
+            return world
+        except Violation as violation:
+            if world.status.state != "protected" or violation.invariant not in ("every-job-runs", "settles"):
+                raise
+    world.settle()
+    return world
+
+
+class Storm:
+    def __init__(self, seed, root, faults):
+        self.random = dice = random.Random(seed)
+        self.world = world = World(
+            root,
+            *self._groups(),
+            seed=seed,
+            idle_time=dice.choice([20, 60]),
+            old_slurm=dice.random() < 0.3,
+            bootstrap_timeout=dice.choice([200, 400]),
+            scaling_strategy=dice.choice(["all-or-nothing", "greedy-all-or-nothing", "best-effort"]),
+        )
+        self.raging = 0
+        world.latency = dice.choice([0.01, 0.05, 0.3])
+        world.boot_time = dice.choice([5, 15])
+        world.ec2.lag = dice.choice([0, 2, 20])
+        world.ec2.page_size = dice.choice([3, 1000])
+        for key in world.block_groups:
+            world.ec2.add_block("cr-1", EPOCH + dice.uniform(0, 200), EPOCH + 1800 + dice.uniform(300, 500), key)
+        self._add_outsiders()
+        for _ in range(dice.randint(3, 14)):
+            world.clock.after(dice.uniform(0, STORM) if dice.random() < 0.6 else dice.choice([30, 200]), self._submit)
+        # Each seed has few kinds of fault, so that one kind does not always hide what another would show.
+        kinds = faults or dice.sample(FAULTS, dice.randint(1, 5))
+        for _ in range(dice.randint(3, 12)):
+            world.clock.after(dice.uniform(0, STORM), dice.choice(kinds), self)
+
+    def _groups(self):
+        dice = self.random
+        for queue in ["q", "r"][: dice.randint(1, 2)]:
+            for resource in "abc"[: dice.randint(1, 2)]:
+                spot = dice.random() < 0.4
+                yield group(
+                    resource,
+                    queue=queue,
+                    static=dice.choice([0, 0, 1, 2]),
+                    dynamic=dice.randint(3, 5),
+                    types=tuple(dice.sample(["x.large", "y.large", "z.large"], dice.randint(1, 2))),
+                    subnets=(f"subnet-{queue}1", f"subnet-{queue}2")[: dice.randint(1, 2)],
+                    purchase="spot" if spot else "on-demand",
+                    fallback_to_on_demand=spot and dice.random() < 0.5,
+                )
+        if dice.random() < 0.15:
+            yield group("block", dynamic=2, purchase="capacity-block", capacity_reservation="cr-1")
+
+    def _add_outsiders(self):
+        world = self.world
+        ours = dict(world.groups[0].tags)
+        for tagged in (
+            {**ours, tags.CLUSTER: "other"},
+            {tags.CLUSTER: NAME, tags.ROLE: tags.HEAD_ROLE},
+            {"parallelcluster:cluster-name": NAME},
+        ):
+            outsider = world.ec2.create("o.large", "subnet-1", "spot", tagged)
+            outsider.impaired, outsider.event, outsider.noticed = EPOCH, "instance-stop", EPOCH
+        world.slurm.nodes["own-1"] = Node("own-1", "own", "", False, "own-1", {OFF, "DOWN"}, "Not responding")
+        world.other_records["licences"] = "10.9.9.9"
+        record = {"Name": "licences.sim.test.", "Type": "A", "TTL": 5, "ResourceRecords": [{"Value": "10.9.9.9"}]}
+        world.route53.records[record["Name"]] = record
+
+    def _submit(self):
+        dice, slurm = self.random, self.world.slurm
+        queue, size = dice.choice(list(slurm.partitions)), dice.choice([1, 1, 2, 3])
+        job = slurm.submit(queue, size, dice.choice([5, 40, 250]), dice.randint(1, 2), dice.random() < 0.8)
+        if dice.random() < 0.1:
+            self.world.clock.after(dice.uniform(0, 20), slurm.cancel, job)
+
+    def spell(self, begin, end, longest=200):
+        def finish():
+            self.raging -= 1
+            end()
+
+        self.raging += 1
+        begin()
+        self.world.clock.after(self.random.uniform(5, longest), finish)
+
+    def setting(self, holder, name, value, normal, longest=200):
+        self.spell(lambda: setattr(holder, name, value), lambda: setattr(holder, name, normal), longest)
+
+    def victim(self, act, wanted=lambda instance: True):
+        if found := [instance for instance in self.world.instances() if wanted(instance)]:
+            act(self.random.choice(found))
+
+
+def pool_runs_short(storm):
+    dice, ec2 = storm.random, storm.world.ec2
+    found = dice.choice(storm.world.groups)
+    pools = [(type, ec2.zone(subnet), found.purchase) for type in found.instance_types for subnet in found.subnets]
+    left = {pool: dice.choice([0, 0, 1, 2]) for pool in pools if dice.random() < 0.8}
+    storm.spell(lambda: ec2.capacity.update(left), lambda: [ec2.capacity.pop(pool, None) for pool in left], 400)
+
+
+def quota_is_reached(storm):
+    storm.setting(storm.world.ec2, "quota", storm.random.randint(3, 8), math.inf)
+
+
+def launches_are_refused(storm):
+    storm.setting(storm.world.ec2, "refusal", "UnauthorizedOperation", "")
+
+
+def terminations_fail(storm):
+    storm.setting(storm.world.ec2, "undying", True, False, 400)
+
+
+def ec2_throttles(storm):
+    storm.setting(storm.world.ec2, "throttling", True, False, 100)
+
+
+def a_neighbour_takes_the_tokens(storm):
+    bucket = storm.world.ec2.buckets["launched"] = TokenBucket(storm.world.clock, 1000, 2)
+    bucket.tokens = -storm.random.uniform(0, 100)
+
+
+def a_service_is_unreachable(storm):
+    world = storm.world
+    storm.setting(storm.random.choice([world.ec2, world.ec2, world.route53, world.s3]), "unreachable", True, False)
+
+
+def replies_are_lost(storm):
+    storm.setting(storm.world.ec2, "flakiness", storm.random.choice([0.1, 0.4]), 0)
+    storm.setting(storm.world.route53, "flakiness", 0.3, 0)
+
+
+def listings_omit_instances(storm):
+    storm.setting(storm.world.ec2, "omission", storm.random.choice([0.2, 0.6, 1]), 0, 300)
+
+
+def the_daemon_is_killed_at_any_step(storm):
+    storm.setting(storm.world, "mortality", storm.random.choice([0.01, 0.05]), 0)
+
+
+def the_daemon_stays_down(storm):
+    seconds = storm.random.uniform(10, 300)
+    storm.world.kill_daemon(seconds)
+
+
+def the_head_node_goes_away(storm):
+    storm.world.head_outage(storm.random.choice([60, 600]))
+
+
+def boots_fail(storm):
+    storm.setting(storm.world, "boot_failure", storm.random.choice([0.3, 1]), 0)
+
+
+def boots_hang(storm):
+    storm.setting(storm.world, "boot_hang", 0.3, 0, 60)
+
+
+def spot_is_reclaimed(storm):
+    storm.victim(storm.world.ec2.reclaim, lambda instance: instance.purchase == "spot")
+
+
+def an_instance_dies(storm):
+    storm.victim(lambda instance: storm.world.ec2.end(instance, "Server.InternalError"))
+
+
+def an_instance_is_impaired(storm):
+    def impair(instance):
+        storm.spell(lambda: storm.world.impair(instance), lambda: setattr(instance, "impaired", None), 400)
+
+    storm.victim(impair)
+
+
+def maintenance_is_scheduled(storm):
+    storm.victim(lambda instance: setattr(instance, "event", "instance-retirement"))
+
+
+def an_orphan_appears(storm):
+    found = storm.random.choice(storm.world.groups)
+    storm.world.ec2.create("o.large", found.subnets[0], "on-demand", dict(found.tags))
+
+
+def an_administrator_drains_a_node(storm):
+    world = storm.world
+    sound = [node for node in world.slurm.nodes.values() if not node.flags and world.slurm.host_of(node)]
+    if sound and world.slurm.running:
+        node = storm.random.choice(sound)
+        storm.spell(lambda: world.drain(node), lambda: world.undrain(node), 400)
+
+
+def a_queue_is_stopped(storm):
+    queue = storm.random.choice(list(storm.world.slurm.partitions))
+    storm.spell(lambda: storm.world.order(queue, run=False), lambda: storm.world.order(queue, run=True), 100)
+
+
+FAULTS = [
+    pool_runs_short,
+    pool_runs_short,
+    quota_is_reached,
+    launches_are_refused,
+    terminations_fail,
+    ec2_throttles,
+    a_neighbour_takes_the_tokens,
+    a_service_is_unreachable,
+    replies_are_lost,
+    listings_omit_instances,
+    the_daemon_is_killed_at_any_step,
+    the_daemon_is_killed_at_any_step,
+    the_daemon_stays_down,
+    the_head_node_goes_away,
+    boots_fail,
+    boots_hang,
+    spot_is_reclaimed,
+    an_instance_dies,
+    an_instance_is_impaired,
+    maintenance_is_scheduled,
+    an_orphan_appears,
+    an_administrator_drains_a_node,
+    a_queue_is_stopped,
+]
+
+if __name__ == "__main__":
+    logging.basicConfig(level=logging.INFO, format="%(message)s")
+    with tempfile.TemporaryDirectory() as folder:
+        simulate(int(sys.argv[1]), Path(folder))

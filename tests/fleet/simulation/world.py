@@ -1,0 +1,201 @@
+"""A cluster: the real daemon, among simulated services and instances that boot."""
+
+import random
+
+from muster.agent import layout, tags
+from muster.agent.fleet import hooks, status
+from muster.agent.fleet.daemon import Daemon
+from muster.agent.fleet.slurm import Slurm as SlurmAdapter
+from muster.agent.manifest import Dns, Manifest, codec
+from muster.agent.manifest.fleet import Fleet, Group
+from muster.agent.manifest.nodes import NodeSetup
+from tests.fleet.simulation.aws import S3, Ec2, Route53
+from tests.fleet.simulation.clock import Clock, Killed, Violation
+from tests.fleet.simulation.invariants import Invariants
+from tests.fleet.simulation.slurm import Slurm
+
+NAME = "sim"
+
+
+def group(resource="a", dynamic=4, static=0, queue="q", types=None, subnets=("subnet-1",), **options):
+    tagged = {tags.CLUSTER: NAME, tags.ROLE: tags.COMPUTE_ROLE, tags.QUEUE: queue, tags.RESOURCE: resource}
+    types = types or (f"{resource}.large",)
+    return Group(
+        queue, resource, f"{queue}-{resource}", types, subnets, static, dynamic, tags=tuple(tagged.items()), **options
+    )
+
+
+def manifest(fleet):
+    return Manifest(NAME, "region", "user", "10.255.0.1", (), Dns("Z", "sim.test"), NodeSetup(), {}, fleet, {})
+
+
+class World:
+    name = NAME
+
+    def __init__(self, root, *groups, seed=0, idle_time=60, old_slurm=False, bootstrap_timeout=400, **options):
+        self.root, self.groups = root, groups
+        self.random, self.clock = random.Random(seed), Clock()
+        self.manifest = manifest(Fleet(groups, bootstrap_timeout=bootstrap_timeout, bucket="b", prefix="p", **options))
+        self.ec2, self.route53, self.s3 = Ec2(self), Route53(self), S3(self)
+        self.slurm = Slurm(self, groups, idle_time, bootstrap_timeout, old_slurm)
+        self.invariants = Invariants(self)
+        self.block_groups = {group.key for group in groups if group.purchase == "capacity-block"}
+
+        self.latency = 0.01
+        self.boot_time = 10
+        self.boot_failure = self.boot_hang = 0
+        self.mortality = 0
+        """The chance that the daemon is killed, just before and just after each call that it makes."""
+        self.inspect_request = None
+        self.stopped, self.hung, self.were_impaired, self.other_records = set(), set(), set(), {}
+        self.kills = self.steps = 0
+
+        self.daemon = None
+        self._head_is_up = True
+        self._start_at = self._due = self.clock.now
+        self._rung = False
+        self._unnamed = []
+        self._request = status.Request()
+
+    def path(self, path):
+        return self.root / path.relative_to("/")
+
+    def chance(self, probability):
+        return probability > 0 and self.random.random() < probability
+
+    def is_well(self):
+        ec2 = self.ec2
+        troubled = ec2.unreachable or ec2.throttling or ec2.omission or ec2.flakiness or ec2.undying or self.mortality
+        return self.daemon is not None and self.slurm.running and not troubled
+
+    @property
+    def status(self):
+        return codec.loads(status.Status, self.path(status.PATH).read_text())
+
+    def trouble(self):
+        return [found.kind for found in self.status.trouble]
+
+    def instances(self):
+        return [instance for instance in self.ec2.living.values() if self.invariants.is_ours(instance)]
+
+    # Running
+
+    def run(self, seconds, until=None):
+        """Returns whether `until` came true."""
+        end = self.clock.now + seconds
+        while self.clock.now < end:
+            if until and until():
+                return True
+            ready = self._due if self.daemon else self._start_at
+            if self._head_is_up and (self.clock.now >= ready or (self._rung and self.daemon)):
+                self._step()
+            else:
+                self.clock.run_until(min(end, self.clock.next_event(), *([ready] if self._head_is_up else [])))
+        return bool(until and until())
+
+    def settle(self, seconds=3600):
+        for _ in range(seconds // 10):
+            self.run(10)
+            if not self.invariants.unsettled():
+                return
+        raise Violation(*self.invariants.unsettled())
+
+    def _step(self):
+        self.steps += 1
+        rung, self._rung = self._rung, False
+        services = {"ec2": self.ec2, "route53": self.route53, "s3": self.s3}
+        try:
+            self.daemon = self.daemon or Daemon(
+                self.manifest, SlurmAdapter(self.slurm.run), services.get, self.clock, self.root
+            )
+            self._due = self.daemon.step(woken=rung)
+        except Killed:
+            self.kill_daemon()
+        self._name_instances()
+        self.slurm.check_gates()
+        self.clock.run_until(self.clock.now + 0.001)
+
+    def travel(self):
+        """One way of a call of the daemon's."""
+        self.clock.run_until(self.clock.now + self.latency)
+        if self.daemon is None or self.chance(self.mortality):
+            raise Killed
+
+    def ring(self):
+        self._rung = True
+
+    def prolog(self, job):
+        """Returns the gate at which it waits, if it does."""
+        if self.daemon is None or all((self.path(hooks.READY) / node.name).exists() for node in job.nodes):
+            return None
+        gate = self.path(hooks.GATES) / f"{job.id}.{job.restarts}"
+        gate.touch()
+        self.ring()
+        return gate
+
+    # Instances
+
+    def launched(self, instances):
+        self.invariants.launched(instances)
+        self._unnamed += instances
+
+    def _name_instances(self):
+        if not self._unnamed:
+            return
+        folder = self.path(layout.ASSIGNMENTS)
+        named = {path.name for path in folder.iterdir()}
+        for instance in self._unnamed:
+            if instance.id in named:
+                ready = max(self.clock.now + 1, instance.launched + self.boot_time * self.random.uniform(0.8, 1.2))
+                self.clock.after(ready - self.clock.now, self._boot, instance, (folder / instance.id).read_text())
+        self._unnamed = [instance for instance in self._unnamed if instance.alive and instance.id not in named]
+
+    def _boot(self, instance, name):
+        if not instance.alive:
+            return
+        if self.chance(self.boot_failure):
+            (self.path(layout.BOOT_FAILURES) / instance.id).write_text("OnNodeStart exited with 1\nno such package\n")
+            self.clock.after(5, self.ec2.end, instance, "Client.InstanceInitiatedShutdown")
+        elif instance.impaired or self.chance(self.boot_hang):
+            self.hung.add(instance.id)
+        else:
+            instance.slurmd = name
+            self.slurm.register(instance)
+
+    def impair(self, instance):
+        instance.impaired = instance.impaired or self.clock.now
+        self.were_impaired.add(instance.id)
+
+    # The head node and its people
+
+    def kill_daemon(self, seconds=2):
+        self.kills += self.daemon is not None
+        self.daemon, self._start_at = None, max(self._start_at, self.clock.now + seconds)
+
+    def head_outage(self, seconds):
+        def restore():
+            self._head_is_up = True
+            self.slurm.start()
+
+        if self._head_is_up:
+            self._head_is_up = False
+            self.kill_daemon()
+            self.slurm.stop()
+            for path in [*self.path(hooks.READY).glob("*"), *self.path(hooks.GATES).glob("*")]:
+                path.unlink()
+            self.clock.after(seconds, restore)
+
+    def order(self, queue, *, run):
+        self.stopped |= set() if run else {queue}
+        self._request.orders[queue] = status.Order(str(self.random.random()), run)
+        self.s3.objects[f"p/{status.REQUEST_KEY}"] = codec.dumps(self._request).encode()
+
+    def drain(self, node):
+        """As an administrator does."""
+        self.invariants.kept[node.name] = self.slurm.host_of(node)
+        self.slurm.set_state(node, "drain", "looking at its disk")
+
+    def undrain(self, node):
+        self.invariants.kept.pop(node.name, None)
+        if node.reason == "looking at its disk":
+            self.slurm.set_state(node, "resume")

@@ -1,0 +1,119 @@
+"""Seeded fault schedules against the invariants, and planted bugs that show the invariants can fail."""
+
+import shutil
+from dataclasses import replace
+
+import pytest
+
+from muster.agent.fleet import daemon, ec2, slurm
+from muster.agent.fleet.policy import disposal, evidence, launching, nodes, reasons
+from muster.agent.fleet.state import Launch
+from tests.fleet.simulation import schedule
+from tests.fleet.simulation.clock import Violation
+from tests.fleet.simulation.schedule import simulate
+
+SEEDS_IN_CI = 200
+
+
+def violations(seeds, folder, faults=None):
+    for seed in seeds:
+        try:
+            simulate(seed, folder / "root", faults)
+        except Violation as violation:
+            yield seed, violation
+        shutil.rmtree(folder / "root")
+
+
+@pytest.mark.parametrize("first", range(0, SEEDS_IN_CI, 20))
+def test_the_invariants_hold(first, tmp_path):
+    assert list(violations(range(first, first + 20), tmp_path)) == []
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("first", range(0, 10_000, 100))
+def test_the_invariants_hold_for_ten_thousand_seeds(first, tmp_path):
+    assert list(violations(range(first, first + 100), tmp_path)) == []
+
+
+def believes_one_missed_listing(patch):
+    def observe(draft, machine, instance):
+        real(draft, machine if instance else draft.update(machine, death="not listed"), instance)
+
+    real = evidence._observe
+    patch(evidence, "_observe", observe)
+
+
+def retries_with_a_new_token(patch):
+    def launch(draft, wanted):
+        for key, old in draft.state.launches.items():
+            draft.state.launches[key] = replace(old, token=f"{old.token}+")
+        real(draft, wanted)
+
+    real = launching.launch
+    patch(launching, "launch", launch)
+
+
+def launches_before_saving(patch):
+    def commit(self, decision, now):
+        for action in decision.actions:
+            if isinstance(action, Launch):
+                self._do(action, now)
+        real(self, decision, now)
+
+    real = daemon.Daemon._commit
+    patch(daemon.Daemon, "_commit", commit)
+
+
+def ignores_instances_that_are_on_their_way_out(patch):
+    real = launching._launch_group
+    patch(launching, "_launch_group", lambda draft, group, wants, room: real(draft, group, wants, 1000))
+
+
+def never_sweeps_orphans(patch):
+    patch(disposal, "_release_orphans", lambda draft: None)
+
+
+def lists_other_clusters(patch):
+    def init(self, client, cluster):
+        real(self, client, cluster)
+        del self._ours[0]
+
+    real = ec2.Ec2.__init__
+    patch(ec2.Ec2, "__init__", init)
+
+
+def never_offers_nodes_again(patch):
+    patch(nodes, "by_administrator", lambda node: True)
+
+
+def replaces_drained_nodes(patch):
+    patch(reasons, "by_administrator", lambda node: False)
+
+
+def moves_jobs_that_cannot_be_requeued(patch):
+    real = slurm._job
+    patch(slurm, "_job", lambda line: real(line)._replace(requeueable=True))
+
+
+@pytest.mark.parametrize(
+    ("bug", "invariant", "fault"),
+    [
+        (believes_one_missed_listing, "healthy-job", schedule.listings_omit_instances),
+        (retries_with_a_new_token, "max-count", schedule.replies_are_lost),
+        (launches_before_saving, "launch-once", schedule.the_daemon_is_killed_at_any_step),
+        (ignores_instances_that_are_on_their_way_out, "max-count", schedule.terminations_fail),
+        (never_sweeps_orphans, "leak", schedule.an_orphan_appears),
+        (lists_other_clusters, "outside", schedule.an_instance_dies),
+        (never_offers_nodes_again, "every-job-runs", schedule.a_queue_is_stopped),
+        (replaces_drained_nodes, "kept", schedule.an_administrator_drains_a_node),
+        (moves_jobs_that_cannot_be_requeued, "lost-job", schedule.launches_are_refused),
+    ],
+)
+def test_a_planted_bug_trips_its_invariant(bug, invariant, fault, monkeypatch, tmp_path):
+    """Only one kind of fault is used, to find it sooner; the same seed must pass without the bug."""
+    with monkeypatch.context() as patch:
+        bug(patch.setattr)
+        seed = next(
+            seed for seed, found in violations(range(50), tmp_path / "a", [fault]) if found.invariant == invariant
+        )
+    simulate(seed, tmp_path / "b", [fault])
