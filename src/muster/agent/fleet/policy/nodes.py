@@ -56,12 +56,10 @@ def _tend_booting(draft: Draft, node: Node, machine: Machine) -> None:
     if machine.joined or (machine.named and node.address != machine.address):
         # The node went off and on again unseen. Slurm ignores a slurmd whose host booted before the request.
         draft.update(machine, stage="released")
-    elif _will_not_join(draft, machine):
+    elif machine.doom or _will_not_join(draft, machine):
         # The node stays as it is and gets another instance, so its job keeps its place.
         draft.update(machine, stage="released")
         draft.state.waits[node.name] = Wait(machine.asked, machine.launched, node.condition.busy)
-    elif machine.doom and machine.doom.requeue_at is not None:
-        draft.evict(node.name, machine.doom.reason)
     elif node.condition.down:
         draft.evict(node.name, _cause(node))
 
