@@ -1,0 +1,184 @@
+"""Slurm settings that parse, but contradict the hardware, each other or the lack of a database."""
+
+import re
+from collections.abc import Iterator
+
+from muster.blueprint import Blueprint, ComputeGroup, Queue
+from muster.findings import Finding, error, warning
+from muster.rules.registry import rule
+from muster.rules.slurm_keys import keys_on, minutes, number
+from muster.rules.slurm_lines import Line, cluster_line, generated_line, lines
+
+_BUILT_IN_TRES = {"cpu", "mem", "energy", "node", "billing", "fs/disk", "vmem", "pages"}
+_ADD_ACCOUNTING = "add SlurmSettings.Database or ExternalSlurmdbd, or remove this"
+
+
+def _node_line(group: ComputeGroup) -> Line:
+    return generated_line("NodeName", group.slurm.custom_settings, group.path)
+
+
+def _memory(group: ComputeGroup) -> int | None:
+    return number(_node_line(group).value("RealMemory")) or group.slurm.real_memory
+
+
+@rule("schedulable-memory", aliases=["SchedulableMemoryValidator", "InstanceTypeMemoryInfoValidator"])
+def the_memory_is_there(group: ComputeGroup) -> Iterator[Finding]:
+    """`SchedulableMemory`, or a custom `RealMemory`, is at least 1 MiB and at most the instance type's memory.
+
+    Slurm drains a node that has much less than it was promised, and otherwise gives jobs memory that is not there.
+    """
+    claims = [(group.spec.schedulable_memory, (*group.path, "SchedulableMemory"))]
+    if group.slurm.custom_settings and (custom := _node_line(group).get("RealMemory")):
+        claims.append((number(custom.value), custom.path))
+    for claimed, path in claims:
+        if claimed is None:
+            continue
+        smallest = min(group.hardware, key=lambda hardware: hardware.memory_mib, default=None)
+        if claimed < 1:
+            yield error(path, f"jobs cannot run in {claimed} MiB", fix="remove it, to give jobs 95% of the memory")
+        elif smallest and claimed > smallest.memory_mib:
+            message = f"{claimed} MiB is more than the {smallest.memory_mib} that {smallest.name} has"
+            yield error(path, message, fix=f"give at most {smallest.memory_mib * 95 // 100}, or remove it")
+
+
+@rule("slurm-hardware")
+def the_node_has_what_slurm_is_told(group: ComputeGroup) -> Iterator[Finding]:
+    """A compute resource's custom CPUs, sockets, cores and GPUs are no more than its instance type has.
+
+    Slurm drains a node that reports less. What is set aside for the system must also leave something for jobs.
+    """
+    cpus = group.slurm.cpus
+    if not group.slurm.custom_settings or cpus is None:
+        return
+    line, name = _node_line(group), group.hardware[0].name
+    layout = [
+        each
+        for key in ("Boards", "Sockets", "SocketsPerBoard", "CoresPerSocket", "ThreadsPerCore")
+        if (each := line.get(key))
+    ]
+    product = 1
+    for setting in layout:
+        product *= number(setting.value) or 1
+    if product > cpus:
+        written = " x ".join(f"{setting.value} {setting.key}" for setting in layout)
+        yield error(layout[0].path, f"{written} is more than the {cpus} CPUs of {name}", fix="match the hardware")
+    memory = _memory(group) or 0
+    cores = min(hardware.cores for hardware in group.hardware)
+    for key, most, has in (
+        ("CPUs", cpus, f"{cpus} CPUs"),
+        ("Procs", cpus, f"{cpus} CPUs"),
+        ("CoreSpecCount", cores - 1, f"{cores} cores"),
+        ("MemSpecLimit", memory - 1, f"{memory} MiB for jobs"),
+    ):
+        if (claim := line.get(key)) and (number(claim.value) or 0) > most:
+            yield error(claim.path, f"{key} is {claim.value}, but {name} has {has}", fix=f"give at most {most}")
+    if gres := line.get("Gres"):
+        counts = re.findall(r"(?:^|,)gpu(?::[A-Za-z][^:,]*)?(?::([0-9]{1,9}))?(?=,|$)", gres.value)
+        gpus, present = sum(int(count or 1) for count in counts), min(hardware.gpus for hardware in group.hardware)
+        if gpus > present:
+            yield error(gres.path, f"{name} has {present} GPUs, not {gpus}", fix="remove it: Muster declares the GPUs")
+
+
+@rule("slurm-partition-limits")
+def a_job_can_meet_the_limits(queue: Queue) -> Iterator[Finding]:
+    """A queue's custom defaults and limits leave room for a job that asks for nothing special.
+
+    Its default memory fits a node, its `DefaultTime` is within `MaxTime`, and it has `MinNodes` nodes.
+    """
+    if not queue.custom_settings:
+        return
+    line = generated_line("PartitionName", queue.custom_settings, queue.path)
+    memories = [_memory(group) for group in queue.groups]
+    largest = max(filter(None, memories)) if memories and all(memories) else None
+    for key in ("DefMemPerNode", "DefMemPerCPU"):
+        if largest and (setting := line.get(key)) and (number(setting.value) or 0) > largest:
+            message = f"{key} is {setting.value} MiB, but no node of the queue has more than {largest} for jobs"
+            yield warning(setting.path, message, fix=f"give at most {largest}")
+    limit, default = minutes(line.value("MaxTime")), line.get("DefaultTime")
+    if limit and default and (minutes(default.value) or 0) > limit:
+        message = f"DefaultTime {default.value} is above MaxTime {line.value('MaxTime')}"
+        yield warning(default.path, message, fix="lower it, or jobs that give no time will never start")
+    nodes = sum(group.max_count for group in queue.groups)
+    if (least := line.get("MinNodes")) and (number(least.value) or 0) > nodes > 0:
+        message = f"every job needs {least.value} nodes, but the queue has {nodes}"
+        yield warning(least.path, message, fix="lower MinNodes, or raise MaxCount")
+    if queue.exclusive and (sharing := line.get("OverSubscribe")) and sharing.value.upper() != "EXCLUSIVE":
+        message = f"OverSubscribe {sharing.value} undoes JobExclusiveAllocation"
+        yield warning(sharing.path, message, fix="keep one of the two")
+
+
+@rule("slurm-needs-accounting")
+def the_database_is_there(blueprint: Blueprint) -> Iterator[Finding]:
+    """Settings about accounts, QOS and tracked resources need `Database` or `ExternalSlurmdbd`.
+
+    slurmctld does not start with a tracked resource such as `gres/gpu`, or a partition's QOS, and no slurmdbd. Limits
+    that it would only fail to enforce are warnings.
+    """
+    slurm, cluster = blueprint.spec.scheduling.slurm_settings, cluster_line(blueprint)
+    if slurm.database or slurm.external_slurmdbd or slurm.custom_slurm_settings_include_file:
+        return
+    if cluster.value("AccountingStorageType").endswith("slurmdbd"):
+        return
+    if (tracked := cluster.get("AccountingStorageTRES")) and (extra := _beyond(tracked.value, _BUILT_IN_TRES)):
+        yield error(tracked.path, f"slurmctld cannot track {extra} with no database", fix=_ADD_ACCOUNTING)
+    for line in lines(blueprint):
+        for setting in line.settings:
+            key, value = keys_on(line.kind).get(setting.key.lower(), ("",))[0], setting.value.lower()
+            if key in ("QOS", "AllowQos", "DenyQos") and value not in ("", "all"):
+                yield error(setting.path, f"with no database there is no QOS {setting.value}", fix=_ADD_ACCOUNTING)
+            elif (key, value) == ("PreemptType", "preempt/qos") or (
+                key in ("AccountingStorageEnforce", "AllowAccounts", "DenyAccounts", "PriorityWeightFairshare")
+                and value not in ("", "0", "none", "all" if key == "AllowAccounts" else "")
+            ):
+                yield warning(setting.path, f"{key} {setting.value} needs a database to work", fix=_ADD_ACCOUNTING)
+
+
+def _beyond(listed: str, known: set[str]) -> str | None:
+    """The first resource of a list, as in `cpu=1,gres/gpu:a100=2`, that is not among those known."""
+    names = (item.partition("=")[0].strip().lower() for item in listed.split(","))
+    return next((name for name in names if name and name not in known), None)
+
+
+@rule("slurm-untracked-resource")
+def weighted_resources_are_tracked(blueprint: Blueprint) -> Iterator[Finding]:
+    """`PriorityWeightTRES` and `TRESBillingWeights` name only tracked resources, or slurmctld does not start."""
+    if blueprint.spec.scheduling.slurm_settings.custom_slurm_settings_include_file:
+        return
+    tracked = _BUILT_IN_TRES | set(cluster_line(blueprint).value("AccountingStorageTRES").lower().split(","))
+    tracked |= {"gres/gpumem", "gres/gpuutil"} if "gres/gpu" in tracked else set()
+    for line in lines(blueprint):
+        weights = line.get("TRESBillingWeights" if line.kind else "PriorityWeightTRES")
+        if weights and (extra := _beyond(weights.value, tracked)):
+            fix = f"add {extra} to AccountingStorageTRES, which needs a database, or leave it out here"
+            yield error(weights.path, f"{extra} has a weight, but is not tracked", fix=fix)
+
+
+@rule("slurm-preemption")
+def preemption_is_whole(blueprint: Blueprint) -> Iterator[Finding]:
+    """The cluster's `PreemptType` and `PreemptMode` need each other, and `SUSPEND` needs `GANG`."""
+    cluster = cluster_line(blueprint)
+    kind, mode = cluster.get("PreemptType"), cluster.get("PreemptMode")
+    if any(setting and not keys_on("")[setting.key.lower()][1].fits(setting.value) for setting in (kind, mode)):
+        return
+    modes = set(cluster.value("PreemptMode").upper().split(",")) - {"", "OFF", "CLUSTER"}
+    acts, chooses = modes - {"GANG", "WITHIN", "PRIORITY"}, cluster.value("PreemptType") not in ("", "preempt/none")
+    if mode and modes == {"SUSPEND"}:
+        yield error(mode.path, "nothing would resume a suspended job", fix="write SUSPEND,GANG")
+    elif mode and acts and not chooses:
+        fix = "add PreemptType: preempt/partition_prio, or preempt/qos"
+        yield error(mode.path, f"PreemptMode {mode.value} needs a PreemptType", fix=fix)
+    elif kind and chooses and not acts:
+        yield error(kind.path, f"{kind.value} needs a PreemptMode", fix="add PreemptMode: REQUEUE, or CANCEL")
+
+
+@rule("node-priorities", aliases=["SlurmNodePrioritiesWarningValidator"])
+def running_nodes_go_first(queue: Queue) -> Iterator[Finding]:
+    """In a queue, static nodes have lower priority numbers than dynamic ones.
+
+    Otherwise Slurm may launch a node while one that is paid for stands idle.
+    """
+    dynamic = min((group.slurm.dynamic_weight for group in queue.groups if group.slurm.dynamic_count), default=None)
+    for group in queue.groups:
+        if dynamic is not None and group.slurm.static_count and (weight := group.slurm.static_weight) >= dynamic:
+            message = f"static nodes of priority {weight} do not go before dynamic ones of {dynamic}"
+            yield warning((*group.path, "StaticNodePriority"), message, fix="give static nodes the lower number")

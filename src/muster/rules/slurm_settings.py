@@ -1,0 +1,181 @@
+"""CustomSlurmSettings that slurmctld cannot parse, or that take from Muster what it needs."""
+
+from collections.abc import Iterator
+from itertools import islice
+
+from muster.blueprint import Blueprint
+from muster.document.characters import shown
+from muster.findings import Finding, error, warning
+from muster.rules.registry import rule
+from muster.rules.slurm_keys import DEFUNCT, OTHER_FILES, REMOVED, TEXT, Form, keys_on, number
+from muster.rules.slurm_lines import CLUSTER, Line, Setting, cluster_line, lines
+from muster.spec.reading.spelling import nearest
+
+_HOMES = {
+    "": "a setting of the whole cluster; give it an item of its own under SlurmSettings.CustomSlurmSettings",
+    "PartitionName": "a partition's setting; move it to a queue's CustomSlurmSettings",
+    "NodeName": "a node's setting; move it to a compute resource's CustomSlurmSettings",
+}
+_LINE_NAMES = {"": "the cluster", "PartitionName": "a partition", "NodeName": "a node"}
+_MOST_UNKNOWN_KEYS = 100
+
+_LAUNCHING = "remove it: Muster launches and terminates nodes through it"
+_OWN = "remove it: Muster writes it from the rest of the file"
+_RESERVED = {
+    "": {
+        **dict.fromkeys(("ResumeProgram", "ResumeFailProgram", "SuspendProgram"), _LAUNCHING),
+        **dict.fromkeys(("SlurmctldHost", "SlurmUser"), _OWN),
+        "ResumeTimeout": "set DevSettings.Timeouts.ComputeNodeBootstrapTimeout",
+        "SuspendExcNodes": "set MinCount for nodes that always run",
+        "SuspendTime": "set ScaledownIdletime",
+    },
+    "PartitionName": {
+        **dict.fromkeys(("PartitionName", "Nodes", "State"), _OWN),
+        "ResumeTimeout": "set DevSettings.Timeouts.ComputeNodeBootstrapTimeout",
+        "SuspendTime": "set the queue's ScaledownIdletime",
+    },
+    "NodeName": {
+        **dict.fromkeys(("NodeName", "NodeAddr", "NodeHostname", "State"), _OWN),
+        "Weight": "set StaticNodePriority or DynamicNodePriority",
+    },
+}
+"""By kind of line, the keys that the fleet depends on, each with what to do instead."""
+
+REPLACED = {
+    "Prolog": "the scripts in prolog.d will no longer run",
+    "Epilog": "the scripts in epilog.d will no longer run",
+    "GresTypes": "keep gpu in it, or GPUs cannot be asked for",
+    "LaunchParameters": "keep enable_nss_slurm in it, or jobs may not know their users",
+    "ReconfigFlags": "keep KeepPartState in it, or an update restarts stopped queues",
+    "SlurmctldLogFile": "Muster will not find this log",
+    "SlurmdLogFile": "Muster will not find this log",
+    "SlurmctldParameters": "keep node_reg_mem_percent=75 in it, or small nodes may be drained",
+    "TaskPlugin": "keep task/cgroup in it, or jobs are not held to their cores",
+    "TreeWidth": "messages may be passed on through an address that a node no longer has",
+}
+"""Cluster settings that may be replaced, each with what is then at stake."""
+
+_ACCOUNTING = ("AccountingStorageType", "AccountingStorageHost", "AccountingStoragePort")
+"""Written by Muster when the cluster has accounting."""
+
+
+@rule("slurm-unknown-key")
+def slurm_knows_the_key(blueprint: Blueprint) -> Iterator[Finding]:
+    """Each custom key is one that slurm.conf of Slurm 25.11 takes on that kind of line, or slurmctld does not start.
+
+    A queue's settings go on a `PartitionName` line and a compute resource's on a `NodeName` line. The finding gives
+    the right spelling, the right line, or the other file, such as cgroup.conf, that the key belongs to.
+    """
+    unknown = (
+        (line, setting)
+        for line in lines(blueprint)
+        for setting in line.settings
+        if setting.key.lower() not in keys_on(line.kind)
+    )
+    for line, setting in islice(unknown, _MOST_UNKNOWN_KEYS):
+        yield _unknown(setting, line)
+
+
+def _unknown(setting: Setting, line: Line) -> Finding:
+    key, path, name = setting.key.lower(), setting.path, shown(setting.key)
+    if removed := next((fix for old, fix in REMOVED.items() if old.lower() == key), None):
+        return error(path, f"Slurm no longer has {name}", fix=removed)
+    if not line.kind and key in DEFUNCT.lower().split():
+        return warning(path, f"Slurm no longer heeds {name}", fix="remove it")
+    if home := next((home for kind, home in _HOMES.items() if key in keys_on(kind)), None):
+        return error(path, f"{name} is not a setting of {_LINE_NAMES.get(line.kind, line.kind)}", fix=f"it is {home}")
+    if file := next((file for file, keys in OTHER_FILES.items() if key in keys.lower().split()), None):
+        fix = f"remove it, and write it to /opt/slurm/etc/{file} from the head node's OnNodeConfigured script"
+        return error(path, f"{name} belongs to {file}, not slurm.conf", fix=fix)
+    if key == "include":
+        return error(path, "Include is not a setting", fix="use CustomSlurmSettingsIncludeFile")
+    near = nearest(key, (spelling for spelling, _ in keys_on(line.kind).values()), 0.75)
+    return error(path, f"slurm.conf has no key {name}", fix=f"did you mean {near}?" if near else "see man slurm.conf")
+
+
+@rule("slurm-value")
+def slurm_can_parse_the_value(blueprint: Blueprint) -> Iterator[Finding]:
+    """Each custom value is one line, not empty, and of its key's form: a number, a time, YES or NO, or a choice.
+
+    Slurm takes memory as a bare number of MiB, and reads a number with a leading zero as octal, which is a warning.
+    A space is allowed in free text, which Muster quotes.
+    """
+    for line in lines(blueprint):
+        for setting in line.settings:
+            key, form = keys_on(line.kind).get(setting.key.lower(), ("", TEXT))
+            if key and (found := _malformed(key, setting, form)):
+                yield found
+
+
+def _malformed(key: str, setting: Setting, form: Form) -> Finding | None:
+    value, path = setting.value, setting.path
+    if "\n" in value or "\r" in value:
+        return error(path, f"{key} has a line break, which would end the setting", fix="write it on one line")
+    if not value:
+        return error(path, f"{key} has no value", fix="give one, or remove it")
+    if '"' in value and " " in value:
+        return error(path, f"Slurm cannot read {shown(value)}, which has both a space and a quote", fix="remove either")
+    if not form.fits(value):
+        near = nearest(value, form.words, 0.7) if "," not in value else None
+        fix = f"did you mean {near}?" if near else f"write {form.wanted}"
+        return error(path, f"{key} cannot be {shown(value)}", fix=fix)
+    if form.most and value.isdigit() and number(value) != int(value):
+        return warning(path, f"Slurm reads {value} as octal, {number(value)}", fix=f"write {int(value)}")
+    return None
+
+
+@rule("slurm-repeated-key")
+def a_key_is_given_once(blueprint: Blueprint) -> Iterator[Finding]:
+    """A custom key is given once for the cluster, and once on a line, whatever its case. Only the last would count."""
+    for line in lines(blueprint):
+        seen = set()
+        for setting in line.settings:
+            if (key := setting.key.lower()) in seen and key != "prologslurmctld":
+                message = f"{setting.key} is given again, and only this value counts"
+                yield warning(setting.path, message, fix="keep one, with commas between the parts of a list")
+            seen.add(key)
+
+
+@rule("slurm-reserved-key", aliases=["CustomSlurmSettingsValidator"])
+def muster_keeps_what_the_fleet_needs(blueprint: Blueprint) -> Iterator[Finding]:
+    """Custom settings leave alone the keys by which nodes are named, launched and terminated.
+
+    Other keys that Muster sets, such as `Prolog` and `TaskPlugin`, may be replaced; a warning says what is at stake.
+    """
+    slurm, cluster = blueprint.spec.scheduling.slurm_settings, cluster_line(blueprint)
+    for line in lines(blueprint):
+        for key, fix in _RESERVED[line.kind].items() if line.is_generated or not line.kind else ():
+            if setting := line.get(key):
+                yield error(setting.path, f"{key} is Muster's to set", fix=fix)
+    for key, risk in REPLACED.items():
+        if setting := cluster.get(key):
+            yield warning(setting.path, f"this replaces Muster's own {key}", fix=f"remove it if you can: {risk}")
+    for key in _ACCOUNTING if slurm.database or slurm.external_slurmdbd else ():
+        if setting := cluster.get(key):
+            yield error(setting.path, f"{key} follows from the cluster's accounting", fix="remove it")
+
+
+@rule("slurm-name-taken", aliases=["CustomSlurmNodeNamesValidator"])
+def custom_names_are_free(blueprint: Blueprint) -> Iterator[Finding]:
+    """A custom `NodeName` has no `-st-` or `-dy-`, which mark the fleet's nodes, and no partition is named twice."""
+    partitions = {queue.name for queue in blueprint.queues}
+    for line in lines(blueprint):
+        if line.is_generated or not (name := line.get(line.kind)):
+            continue
+        if line.kind == "NodeName" and ("-st-" in name.value or "-dy-" in name.value):
+            message = f"{shown(name.value)} would be taken for nodes of the fleet"
+            yield error(name.path, message, fix="leave -st- and -dy- out of the name")
+        elif line.kind == "PartitionName" and name.value.lower() != "default":
+            if name.value in partitions:
+                fix = "rename it; a queue takes its settings in its own CustomSlurmSettings"
+                yield error(name.path, f"there is already a partition named {name.value}", fix=fix)
+            partitions.add(name.value)
+
+
+@rule("slurm-include-file", aliases=["CustomSlurmSettingsIncludeFileOnlyValidator"])
+def settings_come_one_way(blueprint: Blueprint) -> Iterator[Finding]:
+    """The cluster's custom settings are in `CustomSlurmSettings` or in `CustomSlurmSettingsIncludeFile`, not both."""
+    slurm = blueprint.spec.scheduling.slurm_settings
+    if slurm.custom_slurm_settings and slurm.custom_slurm_settings_include_file:
+        message = "CustomSlurmSettings and CustomSlurmSettingsIncludeFile are both given"
+        yield error(CLUSTER, message, fix="move these settings into the file")

@@ -1,0 +1,160 @@
+"""Slurm settings and accounting. Each case gives every finding of these rules, so one cause has one finding."""
+
+import pytest
+
+from muster.rules import all_rules
+from muster.rules.slurm_keys import minutes
+from tests.rules.own_findings import findings_of
+
+SUBJECTS = ("slurm_settings", "slurm_sense", "accounting", "retired")
+SECRET = "'arn:aws:secretsmanager:us-east-1:123456789012:secret:s'"
+EXTERNAL = f"SS.ExternalSlurmdbd: {{Host: dbd.example.com}}; SS.MungeKeySecretArn: {SECRET};"
+
+
+def database(uri="db.example.com"):
+    return f"SS.Database: {{Uri: '{uri}', UserName: u, PasswordSecretArn: {SECRET}}};"
+
+
+def cluster(*entries, **settings):
+    return f"SS.CustomSlurmSettings: {[*entries, *({key: value} for key, value in settings.items())]};"
+
+
+def queue(**settings):
+    return f"Q.CustomSlurmSettings: {settings};"
+
+
+def node(**settings):
+    return f"R.CustomSlurmSettings: {settings};"
+
+
+# By rule: a cluster that passes, and clusters that fail, each with the finding's level, the end of its path, and
+# perhaps a part of its fix. The sample's node is a c5.large: 1 core, 2 CPUs and 4096 MiB.
+CASES = {
+    "slurm-unknown-key": (
+        cluster({"CPUs": "4", "nodename": "mine[1-2]"}, killwait="30") + queue(LLN="YES") + node(Features="fast"),
+        (cluster(SchedulerParamters="x"), "error SchedulerParamters did you mean SchedulerParameters?"),
+        (cluster(ConstrainDevices="yes"), "error ConstrainDevices cgroup.conf"),
+        (cluster(PurgeJobAfter="1month"), "error PurgeJobAfter slurmdbd.conf"),
+        (cluster(MaxTime="60"), "error MaxTime a queue's"),
+        (cluster(FastSchedule="1"), "error FastSchedule remove"),
+        (cluster(GetEnvTimeout="1"), "warning GetEnvTimeout remove"),
+        (cluster(Include="/a"), "error Include CustomSlurmSettingsIncludeFile"),
+        (cluster({"NodeSet": "s", "MaxTime": "1"}), "error MaxTime a queue's"),
+        (queue(RealMemory="1"), "error RealMemory a compute resource's"),
+        (node(KillWait="1"), "error KillWait whole cluster"),
+    ),
+    "slurm-value": (
+        queue(MaxTime="1-00:00:00", Hidden="no", MaxNodes="UNLIMITED", TRESBillingWeights='"CPU=1, Mem=0.25G"'),
+        (queue(MaxTime="two days"), "error MaxTime 2-00:00:00"),
+        (queue(DefMemPerCPU="2G"), "error DefMemPerCPU MiB"),
+        (queue(Hidden="on"), "error Hidden YES or NO"),
+        (queue(PriorityTier="70000"), "error PriorityTier 65535"),
+        (queue(PriorityTier="010"), "warning PriorityTier write 10"),
+        (queue(AllowGroups=""), "error AllowGroups give one"),
+        (queue(AllowGroups='a "b"'), "error AllowGroups remove"),
+        ('Q.CustomSlurmSettings: {AllowGroups: "a\\nState=DOWN"}', "error AllowGroups one line"),
+        (cluster(PriorityType="multifactor"), "error PriorityType priority/multifactor"),
+    ),
+    "slurm-repeated-key": (
+        cluster({"PrologSlurmctld": "/a"}, {"PrologSlurmctld": "/b"}),
+        (cluster({"KillWait": "1"}, {"killwait": "2"}), "warning [1].killwait"),
+    ),
+    "slurm-reserved-key": (
+        cluster({"PartitionName": "own", "Nodes": "x", "State": "UP"}, AccountingStorageHost="h"),
+        (cluster(suspendtime="60"), "error suspendtime ScaledownIdletime"),
+        (cluster(Prolog="/a"), "warning Prolog prolog.d"),
+        (cluster(AccountingStorageHost="h") + database(), "error AccountingStorageHost"),
+        (queue(Nodes="x"), "error Nodes"),
+        (node(Weight="1"), "error Weight StaticNodePriority"),
+    ),
+    "slurm-name-taken": (
+        cluster({"NodeName": "static-1"}, {"PartitionName": "own"}),
+        (cluster({"NodeName": "a-dy-b-1"}), "error NodeName"),
+        (cluster({"PartitionName": "main"}), "error PartitionName"),
+    ),
+    "slurm-include-file": (
+        "SS.CustomSlurmSettingsIncludeFile: s3://bucket/a",
+        (cluster(KillWait="1") + "SS.CustomSlurmSettingsIncludeFile: s3://bucket/a", "error CustomSlurmSettings"),
+    ),
+    "schedulable-memory": (
+        "R.SchedulableMemory: 4096",
+        ("R.SchedulableMemory: 4097", "error SchedulableMemory 3891"),
+        ("R.SchedulableMemory: 0", "error SchedulableMemory"),
+        (node(RealMemory="8k"), "error RealMemory"),
+    ),
+    "slurm-hardware": (
+        node(Sockets="1", CoresPerSocket="2", ThreadsPerCore="2", Gres="gpu:a10g:1") + "R.InstanceType: g5.xlarge",
+        (node(CPUs="4"), "error CPUs 2"),
+        (node(Sockets="2", ThreadsPerCore="2"), "error Sockets"),
+        (node(ThreadsPerCore="2") + "R.DisableSimultaneousMultithreading: true", "error ThreadsPerCore"),
+        (node(CoreSpecCount="1"), "error CoreSpecCount"),
+        (node(MemSpecLimit="4000"), "error MemSpecLimit"),
+        (node(Gres="gpu:2") + "R.InstanceType: g5.xlarge", "error Gres"),
+    ),
+    "slurm-partition-limits": (
+        queue(DefMemPerNode="3891", DefaultTime="24:00:00", MaxTime="1-0", MinNodes="10"),
+        (queue(DefMemPerCPU="3892"), "warning DefMemPerCPU"),
+        (queue(DefaultTime="2:00:00", MaxTime="119:00"), "warning DefaultTime"),
+        (queue(MinNodes="11"), "warning MinNodes"),
+        (queue(OverSubscribe="YES") + "Q.JobExclusiveAllocation: true", "warning OverSubscribe"),
+    ),
+    "slurm-needs-accounting": (
+        cluster(AccountingStorageTRES="gres/gpu", AccountingStorageEnforce="all") + queue(QOS="a") + database(),
+        (cluster(AccountingStorageTRES="cpu,gres/gpu"), "error AccountingStorageTRES"),
+        (cluster(AccountingStorageEnforce="all"), "warning AccountingStorageEnforce"),
+        (queue(QOS="high", AllowAccounts="ALL"), "error QOS"),
+    ),
+    "slurm-untracked-resource": (
+        cluster(AccountingStorageTRES="gres/gpu") + queue(TRESBillingWeights="CPU=1,GRES/gpu=2") + EXTERNAL,
+        (queue(TRESBillingWeights="CPU=1,GRES/gpu=2") + EXTERNAL, "error TRESBillingWeights gres/gpu"),
+        (cluster(PriorityWeightTRES="gres/gpu=2"), "error PriorityWeightTRES"),
+    ),
+    "slurm-preemption": (
+        cluster(PreemptType="preempt/partition_prio", PreemptMode="SUSPEND,GANG"),
+        (cluster(PreemptType="preempt/partition_prio", PreemptMode="SUSPEND"), "error PreemptMode GANG"),
+        (cluster(PreemptType="preempt/partition_prio"), "error PreemptType"),
+        (cluster(PreemptMode="REQUEUE"), "error PreemptMode"),
+    ),
+    "node-priorities": (
+        "R.StaticNodePriority: 1000",
+        ("R.StaticNodePriority: 1000; R.MinCount: 1", "warning StaticNodePriority"),
+    ),
+    "accounting-choice": (
+        EXTERNAL,
+        (EXTERNAL + database(), "error ExternalSlurmdbd"),
+        ("SS.ExternalSlurmdbd: {Host: h}", "error ExternalSlurmdbd MungeKeySecretArn"),
+    ),
+    "accounting-address": (
+        database("10.0.0.1:3307"),
+        (database("mysql://db.example.com:3306/slurm"), "error Uri write db.example.com"),
+        (database("db:70000"), "error Uri"),
+        (EXTERNAL + "SS.ExternalSlurmdbd.Host: dbd:6819", "error Host write dbd"),
+    ),
+    "retired-system": ("Image.Os: ubuntu2204", ("Image.Os: alinux2", "warning Os alinux2023")),
+}
+
+
+def test_every_rule_has_cases():
+    assert set(CASES) == {rule.id for rule in all_rules() if rule.subject in SUBJECTS}
+
+
+@pytest.mark.parametrize("rule", CASES)
+def test_passes(rule):
+    assert findings_of(SUBJECTS, CASES[rule][0]) == []
+
+
+@pytest.mark.parametrize(("rule", "changes", "wanted"), [(rule, *case) for rule in CASES for case in CASES[rule][1:]])
+def test_fails(rule, changes, wanted):
+    [(found, level, path, fix)] = findings_of(SUBJECTS, changes)
+    wanted_level, end, *advice = wanted.split(" ", 2)
+    assert (found, level) == (rule, wanted_level)
+    assert path.endswith(end)
+    assert "".join(advice) in fix
+
+
+@pytest.mark.parametrize(
+    ("text", "value"),
+    [("90", 90), ("12:30", 12.5), ("24:00:00", 1440), ("2-1", 2940), ("1-0:30", 1470), ("UNLIMITED", None)],
+)
+def test_times_are_read_as_slurm_reads_them(text, value):
+    assert minutes(text) == value
