@@ -4,8 +4,9 @@ import re
 
 import yaml
 
+from muster.document import limits
 from muster.document.characters import shown
-from muster.document.tree import Span, finding_at
+from muster.document.tree import Faulty, Span, finding_at
 from muster.findings import Finding
 
 _QUOTE = "put the value in quotes"
@@ -47,6 +48,9 @@ _COMPLAINTS = (
 def explain(fault: yaml.YAMLError, lines: list[str]) -> Finding:
     """Say where the file stops being YAML, and why."""
     problem = str(getattr(fault, "problem", None) or fault)
+    if "nesting depth" in problem:
+        # libyaml looks ahead, and may meet its own limit before it gives the event that passes Muster's.
+        return limits.too_deep(Faulty(1, 1)).finding
     message, fix, at_start = next(
         (complaint[1:] for complaint in _COMPLAINTS if complaint[0] in problem),
         (f"this is not YAML: {problem}", "check the indentation, quotes and brackets here", False),

@@ -127,7 +127,8 @@ def review(
     }
     facts = Facts()
     blueprint = settle(reading.cluster, **settled, facts=facts)
-    if gather:
+    # What is not even shaped like a region has its finding, and no endpoint.
+    if gather and re.fullmatch(r"([a-z]+(-[a-z0-9]+)+)?", blueprint.region):
         facts = gather(blueprint)
         blueprint = settle(reading.cluster, **settled, facts=facts)
     judged, unchecked = _judge(blueprint, facts, portable)
@@ -168,7 +169,12 @@ def _load(file: str, variables: Mapping[str, str] | None) -> Document:
 
 def _judge(blueprint: Blueprint, facts: Facts, portable: bool) -> tuple[list[Finding], tuple[str, ...]]:
     verdict = run_rules(blueprint, facts)
-    return list(verdict.findings), verdict.unchecked
+    findings = list(verdict.findings)
+    if portable:
+        from muster.operations.portable import unportable
+
+        findings += unportable(blueprint)
+    return findings, verdict.unchecked
 
 
 def _blanks(reading: Reading) -> set[KeyPath]:

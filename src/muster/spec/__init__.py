@@ -20,7 +20,7 @@ from muster.spec.deployment import (
 from muster.spec.directory import DirectoryService
 from muster.spec.head_node import Dcv, HeadNode, HeadNodeImds, InternalEfsSettings, Ssh
 from muster.spec.iam import ClusterIam, HeadNodeIam, IamPolicy, NodeIam, QueueIam, Roles, S3Access
-from muster.spec.image import RETIRED_SYSTEMS, Image, NodeImage, Os
+from muster.spec.image import Image, NodeImage, Os
 from muster.spec.keys import Section, Update
 from muster.spec.local_storage import (
     EphemeralVolume,
@@ -77,7 +77,6 @@ from muster.spec.shared_storage import (
 from muster.spec.tags import Tag
 
 __all__ = [
-    "RETIRED_SYSTEMS",
     "Action",
     "AdditionalPackages",
     "AllocationStrategy",

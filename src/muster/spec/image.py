@@ -11,9 +11,6 @@ Os = Literal[
     "alinux2023", "ubuntu2204", "ubuntu2404", "rhel8", "rhel9", "rocky8", "rocky9", "alinux2", "ubuntu2004", "centos7"
 ]
 
-RETIRED_SYSTEMS: dict[str, Os] = {"alinux2": "alinux2023", "ubuntu2004": "ubuntu2404", "centos7": "rocky9"}
-"""Systems that no longer get official images, each with its successor."""
-
 
 class Image(Section, frozen=True, kw_only=True):
     """The image of the whole cluster."""

@@ -39,6 +39,11 @@ def home_of(name: str, path: KeyPath, mapping: Mapping) -> KeyPath | None:
     return path[: shared(best)] + best[shared(best) :]
 
 
+def is_in_line(home: KeyPath, path: KeyPath) -> bool:
+    """Whether the home is inside the section at `path` or around it, so that only the indentation is wrong."""
+    return all(a == b for a, b in zip(home[:-1], path, strict=False))
+
+
 def directions(home: KeyPath, path: KeyPath) -> str:
     """How to get a key from the section at `path` to its home."""
     parent = home[:-1]

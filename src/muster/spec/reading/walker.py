@@ -10,9 +10,11 @@ from muster.document.tree import finding_at
 from muster.findings import Finding, KeyPath, Level
 from muster.spec.cluster import Cluster
 from muster.spec.keys import Section
-from muster.spec.reading import portability, strays
+from muster.spec.reading import mismatch, pasted, portability, strays
+from muster.spec.reading.mismatch import name_of
 from muster.spec.reading.scalars import BadValueError, convert
 from muster.spec.reading.spelling import nearest
+from muster.spec.reading.stand_ins import blank, something
 from muster.spec.shapes import Key, Shape, keys_of
 
 MAX_ADVICE = 200
@@ -21,8 +23,13 @@ MAX_ADVICE = 200
 _SURE = 0.85
 """A key so like a known one is read as that one, so that what it holds is checked too."""
 
+_LIKELY = 0.75
+"""A key so like one of its own section's is misspelt, even if a distant section has it."""
+
+_FREE_TEXT = ("Args", "Value")
+"""Keys whose text may hold any character on purpose."""
+
 _UNSOUND: Any = object()
-_KINDS = {tuple: "a list", dict: "a mapping", bool: "true or false", int: "a whole number", float: "a number"}
 
 
 class Reading(msgspec.Struct, frozen=True, kw_only=True):
@@ -105,17 +112,17 @@ class _Walk:
     def override(self, path: KeyPath, key: Key) -> Entry | None:
         """An entry for a key that the file lacks, if an override is at it or below it."""
         if path in self.overrides or path in self.overridden:
-            return Entry(Scalar(1, 1, key.name), _something(key.shape))
+            return Entry(Scalar(1, 1, key.name), something(key.shape))
         return None
 
     def missing(self, key: Key, path: KeyPath, where: Node) -> Any:
-        inside = f"{_name(path[:-1])} has" if path[:-1] else "the file has"
+        inside = f"{name_of(path[:-1])} has" if path[:-1] else "the file has"
         about = key.shape.description
         self.report(
             where, path, "missing-key", f"{inside} no {key.name}", f"add {key.name}: {about[0].lower()}{about[1:-1]}"
         )
-        self.give_up(path, _something(key.shape))
-        return _blank(key.shape)
+        self.give_up(path, something(key.shape))
+        return blank(key.shape)
 
     def entry(self, entry: Entry, key: Key, path: KeyPath) -> Any:
         node, shape = self.overrides.get(path, entry.value) if self.overrides else entry.value, key.shape
@@ -135,13 +142,13 @@ class _Walk:
                 return key.default
             fix = "write '' for an empty one" if shape.min_length == 0 else "fill it in"
             self.report(entry.key, path, "missing-key", f"{key.name} is empty", fix)
-            self.give_up(path, _something(shape))
-            return _blank(shape)
+            self.give_up(path, something(shape))
+            return blank(shape)
         value = self.value(node, shape, path, entry.key, key.default)
         if value is not _UNSOUND:
             return value
         return (
-            _blank(shape)
+            blank(shape)
             if key.required or (key.default is None and shape.kind is str and not shape.choices)
             else key.default
         )
@@ -157,46 +164,50 @@ class _Walk:
             return self.items(node, shape, shape.item, path, where)
         # A misspelt key, such as SubnetId for SubnetIds, has had its one finding.
         if not (isinstance(node, Faulty) or path in self.respelt or self.placeholders(node, path, "error")):
-            wanted = _KINDS.get(shape.kind, "a section of keys" if shape.is_section else "text")
-            message = f"{_name(path)} is {wanted}, not {_found(node)}"
+            message = mismatch.message(node, shape, path)
             self.report(
-                node if isinstance(node, Scalar) else where, path, "wrong-type", message, _reshaped(node, shape, path)
+                node if isinstance(node, Scalar) else where,
+                path,
+                "wrong-type",
+                message,
+                mismatch.fix(node, shape, path),
             )
-        return self.give_up(path, Sequence(1, 1, [node]) if shape.item else _something(shape, default))
+        return self.give_up(path, Sequence(1, 1, [node]) if shape.item else something(shape, default))
 
     def items(self, sequence: Sequence, shape: Shape, item: Shape, path: KeyPath, where: Node) -> tuple[Any, ...]:
         count, values = len(sequence.items), []
         if count < (shape.min_length or 0):
-            self.report(where, path, "bad-value", f"{_name(path)} is an empty list", "add an item")
-            self.give_up(path, _something(shape))
+            self.report(where, path, "bad-value", f"{name_of(path)} is an empty list", "add an item")
+            self.give_up(path, something(shape))
         elif shape.max_length is not None and count > shape.max_length:
             self.report(
-                where, path, "bad-value", f"{_name(path)} has {count} items", f"keep at most {shape.max_length}"
+                where, path, "bad-value", f"{name_of(path)} has {count} items", f"keep at most {shape.max_length}"
             )
         for index, written in enumerate(sequence.items):
             at = (*path, index)
             node = self.overrides.get(at, written) if self.overrides else written
             if isinstance(node, Scalar) and node.plain and not node.text:
                 self.report(
-                    node, at, "wrong-type", f"an item of {_name(path)} is empty", "fill it in, or remove its dash"
+                    node, at, "wrong-type", f"an item of {name_of(path)} is empty", "fill it in, or remove its dash"
                 )
-                value = self.give_up(at, _something(item))
+                value = self.give_up(at, something(item))
             else:
                 value = self.value(node, item, at, node)
-            values.append(_blank(item) if value is _UNSOUND else value)
+            values.append(blank(item) if value is _UNSOUND else value)
         return tuple(values)
 
     def scalar(self, node: Scalar, shape: Shape, path: KeyPath, default: Any) -> Any:
-        name = _name(path)
+        name = name_of(path)
         try:
-            if not node.text.isascii():
-                self.characters(node, path, strict=name not in ("Args", "Value"))
+            if name not in _FREE_TEXT and not node.text.isascii() and (hidden := pasted.invisible(node.text)):
+                raise hidden
             value = convert(node.text, shape, name)
         except BadValueError as fault:
             if not self.placeholders(node, path, "error"):
                 self.report(node, path, fault.rule, fault.message, fault.fix)
-            return self.give_up(path, Scalar(1, 1, fault.meant) if fault.meant else _something(shape, default))
+            return self.give_up(path, Scalar(1, 1, fault.meant) if fault.meant else something(shape, default))
         self.placeholders(node, path, "warning")
+        self.characters(node, path)
         if self.portable and shape.kind is str and portability.is_not_text(node):
             message = f"ParallelCluster does not take {shown(node.text)} for text"
             self.report(node, path, "not-portable", message, f"write '{node.text}', in quotes")
@@ -206,12 +217,11 @@ class _Walk:
         """A value of a free mapping, as typed."""
         if not isinstance(node, Scalar):
             if not isinstance(node, Faulty):
-                message = f"{_name(path)} is text, not {_found(node)}"
-                self.report(node, path, "wrong-type", message, _reshaped(node, Shape(kind=dict), path))
+                message = mismatch.message(node, Shape(kind=str), path)
+                self.report(node, path, "wrong-type", message, mismatch.fix(node, Shape(kind=dict), path))
             self.unsound.add(path)
             return ""
-        if not node.text.isascii():
-            self.characters(node, path, strict=False)
+        self.characters(node, path)
         self.placeholders(node, path, "warning")
         # Only a number in base 60 or base 8 turns into another that Slurm takes without complaint.
         silent = node.text[:1].isdigit() and (":" in node.text or node.text[0] == "0")
@@ -220,19 +230,9 @@ class _Walk:
             self.report(node, path, "read-differently", message, f"write '{node.text}', in quotes", "note")
         return node.text
 
-    def characters(self, node: Scalar, path: KeyPath, *, strict: bool) -> None:
-        """Look for what a word processor leaves. Free text may hold it on purpose."""
-        text = node.text
-        meant = characters.plain(text).strip()
-        if hidden := next(filter(characters.is_invisible, text), None):
-            message, fix = f"{shown(text)} holds a {characters.describe(hidden)}", f"retype it as {shown(meant)}"
-            if strict:
-                raise BadValueError("invisible-character", message, fix, meant)
-            self.report(node, path, "invisible-character", message, fix, "warning")
-        elif printed := next(filter(characters.is_typographic, text[:1] if path[-1] == "Value" else text), None):
-            meant = "-" + meant if text[0] in "\u2013\u2014" else meant
-            message = f"{shown(text)} holds a {characters.describe(printed)}, which stays in the value"
-            self.report(node, path, "typographic-character", message, f"retype it as {meant[:200]}", "warning")
+    def characters(self, node: Scalar, path: KeyPath) -> None:
+        if not node.text.isascii() and (found := pasted.suspicion(node.text)):
+            self.report(node, path, found.rule, found.message, found.fix, "warning")
 
     def placeholders(self, node: Node, path: KeyPath, level: Level) -> bool:
         if not (self.document.has_placeholders and isinstance(node, Scalar)):
@@ -265,15 +265,16 @@ class _Walk:
             )
             self.respelt[(*path, right)] = name
             return right
+        guess, home = nearest(name, free), strays.home_of(name, path, mapping) if advise else None
         if advise and (twin := nearest(name, taken, _SURE)):
             self.report(entry.key, at, "unknown-key", message, f"did you mean {twin}? That is given already")
-        elif advise and (home := strays.home_of(name, path, mapping)):
-            where = f"in {_name(path)}" if path else "at the top level"
+        elif home and (strays.is_in_line(home, path) or not nearest(name, free, _LIKELY)):
+            where = f"in {name_of(path)}" if path else "at the top level"
             self.report(
                 entry.key, at, "misplaced-key", f"{name} does not belong {where}", strays.directions(home, path)
             )
             self.displace(strays.places(home, self.document), entry.value)
-        elif guess := nearest(name, free):
+        elif guess:
             self.report(entry.key, at, "unknown-key", message, f"did you mean {guess}?")
             self.displace([(*path, guess)], entry.value)
         else:
@@ -290,55 +291,3 @@ class _Walk:
                 self.misplaced.add(home)
                 self.unsound.add(home)
                 self.meant[home] = node
-
-
-def _name(path: KeyPath) -> str:
-    return next(step for step in reversed(path) if isinstance(step, str))
-
-
-def _found(node: Node) -> str:
-    return shown(node.text) if isinstance(node, Scalar) else "a list" if isinstance(node, Sequence) else "a mapping"
-
-
-def _reshaped(node: Node, shape: Shape, path: KeyPath) -> str:
-    """How to write a value that has the wrong shape."""
-    if isinstance(node, Sequence) and shape.kind is dict and all(isinstance(item, Scalar) for item in node.items):
-        return "write " + ",".join(item.text for item in node.items[:20] if isinstance(item, Scalar))
-    if shape.item and isinstance(node, Scalar):
-        words = node.text[:200].replace(",", " ").split()
-        label = f"{shape.identity}: " if shape.identity else ""
-        return f"write {_name(path)}: [{', '.join(label + word for word in words)}]"
-    if shape.item:
-        return "start each item with a dash, as in `- Key: value`"
-    if isinstance(node, Sequence):
-        return (
-            "remove the dashes"
-            if shape.is_section or shape.kind is dict
-            else "give one value, with no dash or brackets"
-        )
-    if isinstance(node, Mapping):
-        return "give one value; put it in quotes if it holds `: ` or starts with {"
-    first = next(iter(keys_of(shape.kind)), "Key") if shape.is_section else "Key"
-    return f"put its keys on the lines below, indented, as in `{first}: ...`"
-
-
-def _blank(shape: Shape) -> Any:
-    """The value that stands for "not known"."""
-    if shape.is_section:
-        return shape.kind(**{key.attribute: _blank(key.shape) for key in keys_of(shape.kind).values() if key.required})
-    return shape.kind()
-
-
-def _something(shape: Shape, default: Any = None) -> Node:
-    """A node of this shape that differs from the default, for when what was meant cannot be told."""
-    if shape.item:
-        return Sequence(1, 1, [_something(shape.item)])
-    if shape.is_section or shape.kind is dict:
-        return Mapping(1, 1, {})
-    if shape.kind is bool:
-        return Scalar(1, 1, str(not default))
-    if shape.choices:
-        return Scalar(1, 1, str(next(choice for choice in shape.choices if choice != default)))
-    if shape.kind is str:
-        return Scalar(1, 1, shape.examples[0] if shape.examples else "unknown")
-    return Scalar(1, 1, str(shape.le or 7200))

@@ -1,0 +1,123 @@
+"""Clusters that can work, but that ParallelCluster 3.16 refuses by a cap or a habit of its own."""
+
+from collections import Counter
+from collections.abc import Iterator
+
+from muster.blueprint import Blueprint, Storage
+from muster.findings import Finding, KeyPath, error, warning
+from muster.rules import slurm_lines
+from muster.rules.ebs import disks
+from muster.rules.slurm_settings import REPLACED
+
+_Refusal = tuple[KeyPath, str, str]
+"""Where, what ParallelCluster refuses, and the fix."""
+
+_MOST_STORAGE = {
+    "EBS volumes": 5,
+    "new RAID sets": 1,
+    "new EFS file systems": 1,
+    "new FSx file systems": 1,
+    "existing EFS file systems": 20,
+    "existing FSx file systems": 20,
+}
+
+
+def unportable(blueprint: Blueprint) -> Iterator[Finding]:
+    for subject in (_dropped, _counts, _nodes, _volumes, _storage, _slurm_keys):
+        for path, what, fix in subject(blueprint):
+            yield error(path, f"ParallelCluster 3.16 refuses {what}", fix=fix, rule="not-portable")
+    for line in slurm_lines.lines(blueprint):
+        for setting in line.settings:
+            if not setting.is_quoted and (" " in setting.value or "#" in setting.value):
+                message = f"ParallelCluster writes {setting.key} unquoted, so Slurm stops at its space or #"
+                yield warning(setting.path, message, fix="remove the space, or the #", rule="not-portable")
+
+
+def _dropped(blueprint: Blueprint) -> Iterator[_Refusal]:
+    if (system := blueprint.system) and system.retired:
+        yield ("Image", "Os"), system.name, f"move to {system.successor}"
+    if blueprint.spec.scheduling.scheduler == "awsbatch":
+        yield ("Scheduling", "Scheduler"), "awsbatch", "use slurm, or ParallelCluster 3.13"
+
+
+def _counts(blueprint: Blueprint) -> Iterator[_Refusal]:
+    queues, slurm = ("Scheduling", "SlurmQueues"), blueprint.spec.scheduling.slurm_settings
+    if (count := len(blueprint.compute_groups)) > 50:
+        yield queues, f"{count} compute resources", "keep at most 50, in at most 50 queues"
+    if (count := len(blueprint.login_pools)) > 10:
+        yield ("LoginNodes", "Pools"), f"{count} login pools", "keep at most 10"
+    if (count := max((len(group.tags) for group in blueprint.compute_groups), default=0)) > 40:
+        yield ("Tags",), f"{count} tags on a node", "keep at most 40"
+    if len(blueprint.name) > 40 and (slurm.database or slurm.external_slurmdbd):
+        yield (), "a cluster name of over 40 characters with accounting", "pass a shorter --name"
+    needed = min(16, 0.6 + sum(group.max_count for group in blueprint.compute_groups) / 25)
+    for head in blueprint.head.hardware:
+        if head.memory_mib / 1024 < needed:
+            yield ("HeadNode", "InstanceType"), f"{head.name} for so many nodes", f"use {needed:.1f} GiB or more"
+
+
+def _nodes(blueprint: Blueprint) -> Iterator[_Refusal]:
+    for queue in blueprint.queues:
+        for group in queue.groups:
+            if len(queue.subnets) > 1 and not group.flexible:
+                yield (*group.path, "InstanceType"), "InstanceType with several subnets", "list it under Instances"
+            if group.flexible and group.reservation and group.reservation.id:
+                yield (*group.path, "Instances"), "Instances with a CapacityReservationId", "use InstanceType"
+            choices = (queue.spec.networking.placement_group, group.spec.networking.placement_group)
+            chosen = any(choice.enabled is not None or choice.name or choice.id for choice in choices)
+            if group.efa and not chosen and len(queue.subnets) == 1 and queue.purchase != "capacity-block":
+                fix = "set the queue's Networking.PlacementGroup.Enabled"
+                yield (*group.path, "Efa", "Enabled"), "EFA with no choice of placement group", fix
+
+
+def _volumes(blueprint: Blueprint) -> Iterator[_Refusal]:
+    """Its limits are EBS's of some years ago."""
+    for disk in disks(blueprint):
+        if disk.type == "gp3":
+            limits = (("Size", disk.size, 16_384), ("Iops", disk.iops, 16_000), ("Throughput", disk.throughput, 1000))
+            for key, value, most in limits:
+                if value and value > most:
+                    yield (*disk.path, key), f"a gp3 {key} of {value}", f"give at most {most}"
+        elif disk.type in ("st1", "sc1") and disk.size and disk.size < 500:
+            yield (*disk.path, "Size"), f"an {disk.type} Size of {disk.size}", "give 500 or more"
+
+
+def _storage(blueprint: Blueprint) -> Iterator[_Refusal]:
+    subnets = {subnet for queue in blueprint.queues for subnet in queue.subnets}
+    counts: Counter[str] = Counter()
+    mounted = set()
+    for storage in blueprint.storage:
+        counts[kind := _counted_as(storage)] += 1
+        if counts[kind] == _MOST_STORAGE[kind] + 1:
+            yield storage.path, f"{counts[kind]} {kind}", f"keep at most {_MOST_STORAGE[kind]}"
+        if len(storage.name) > 30 or storage.name == "default":
+            yield (*storage.path, "Name"), f"the name {storage.name}", "use another, of at most 30 characters"
+        if (storage.spec.efs_settings.provisioned_throughput or 0) > 1024:
+            yield (*storage.settings_path, "ProvisionedThroughput"), "over 1024 MiB/s", "give at most 1024"
+        if storage.kind == "FsxLustre" and storage.is_new and len(subnets) > 1:
+            yield (
+                storage.path,
+                "new Lustre with queues in several subnets",
+                "use one subnet, or an existing file system",
+            )
+        if storage.existing_id and storage.existing_id in mounted:
+            yield storage.id_path, f"{storage.existing_id} twice", "mount it once"
+        mounted.add(storage.existing_id)
+
+
+def _counted_as(storage: Storage) -> str:
+    if storage.kind == "Ebs":
+        return "new RAID sets" if storage.spec.ebs_settings.raid else "EBS volumes"
+    return f"{'new' if storage.is_new else 'existing'} {'EFS' if storage.kind == 'Efs' else 'FSx'} file systems"
+
+
+def _slurm_keys(blueprint: Blueprint) -> Iterator[_Refusal]:
+    slurm = blueprint.spec.scheduling.slurm_settings
+    with_accounting = (
+        ("AccountingStorageUser", "JobAcctGatherType") if slurm.database or slurm.external_slurmdbd else ()
+    )
+    denied = {"": (*REPLACED, *with_accounting), "PartitionName": ("OverSubscribe",), "NodeName": ("CPUs", "Gres")}
+    for line in slurm_lines.lines(blueprint):
+        for key in denied[line.kind] if line.is_generated or not line.kind else ():
+            if setting := line.get(key):
+                yield setting.path, f"a custom {key}", "remove it"
