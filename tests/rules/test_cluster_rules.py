@@ -4,6 +4,7 @@ from muster.facts import Facts
 from muster.findings import format_path
 from muster.rules import all_rules, find_rules, run_rules
 from tests.blueprint.sample import blueprint, spell_out
+from tests.rules import test_slurm_rules, test_storage_rules
 from tests.rules.cases import compute, existing, file, network
 from tests.rules.cases.table import Given
 
@@ -27,7 +28,11 @@ def test_its_sound_neighbour_gives_none(case):
 
 
 def test_every_rule_has_cases():
-    assert {rule.id for rule in all_rules()} == {case.rule for case in CASES}
+    assert {rule.id for rule in all_rules()} == {
+        *(case.rule for case in CASES),
+        *test_slurm_rules.CASES,
+        *test_storage_rules.CASES,
+    }
 
 
 def test_a_rule_is_found_by_id_or_by_the_peers_name():

@@ -35,7 +35,7 @@ def the_type_exists(group: NodeGroup, facts: Facts) -> Iterator[Finding]:
             yield warning(choice.path, message, fix=f"{fix} If the type is new, add --online" if nearest else fix)
 
 
-@rule("type-not-offered", aliases=["InstanceTypeValidator"])
+@rule("type-not-offered", aliases=["InstanceTypeValidator", "InstanceTypeBaseAMICompatibleValidator"])
 def the_type_is_sold_there(group: NodeGroup, blueprint: Blueprint, facts: Facts) -> Iterator[Finding]:
     """The region, and the zone of one of the subnets, offers the instance type.
 

@@ -34,11 +34,17 @@ def _tidy(name: str, length: int) -> str:
 def cluster_name_suits_a_stack(blueprint: Blueprint) -> Iterator[Finding]:
     """A cluster's name is a letter, then up to 59 letters, digits and hyphens.
 
-    It becomes the name of a CloudFormation stack and a label in DNS.
+    It becomes the name of a CloudFormation stack and a label in DNS. With accounting it has at most 40 characters,
+    since slurmdbd starts the names of its MySQL tables with it.
     """
+    slurm = blueprint.spec.scheduling.slurm_settings
     if not _CLUSTER_NAME.fullmatch(blueprint.name):
         message = f"the cluster name {blueprint.name!r} is not a letter and then up to 59 letters, digits and hyphens"
-        yield error((), message, fix=f"pass --name {_tidy(blueprint.name, 60)}")
+        yield error((), message, fix=f"pass --name {_tidy(blueprint.name, 40)}")
+    elif len(blueprint.name) > 40 and (slurm.database or slurm.external_slurmdbd):
+        path = ("Scheduling", "SlurmSettings", "Database" if slurm.database else "ExternalSlurmdbd")
+        message = f"accounting takes a cluster name of up to 40 characters, and {blueprint.name} has more"
+        yield error(path, message, fix=f"pass --name {_tidy(blueprint.name, 40)}")
 
 
 @rule("name-format", aliases=["NameValidator"])

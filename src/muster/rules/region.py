@@ -54,12 +54,12 @@ def arns_are_within_reach(blueprint: Blueprint, named: References) -> Iterator[F
     for table in _GLOBAL_TABLES + _REGIONAL_TABLES:
         for arn, path in named.get(table, {}).items():
             parts = arn.split(":")
-            if parts[0] != "arn" or len(parts) < 6:
+            if parts[0] != "arn" or len(parts) < 6 or (table in _REGIONAL_TABLES and not parts[3]):
                 continue
             if parts[1] != blueprint.partition:
                 message = f"{arn} is in the partition {parts[1]}, but {blueprint.region} is in {blueprint.partition}"
                 yield error(path, message, fix=f"start it with arn:{blueprint.partition}:")
             elif table in _REGIONAL_TABLES and parts[3] != blueprint.region:
                 level = warning if table in ("secrets", "munge_keys") else error
-                message = f"{arn} is in {parts[3] or 'no region'}, but the cluster is in {blueprint.region}"
+                message = f"{arn} is in {parts[3]}, but the cluster is in {blueprint.region}"
                 yield level(path, message, fix=f"use one in {blueprint.region}")

@@ -1,5 +1,6 @@
-"""What the account says about the secrets that nodes read."""
+"""The secrets that nodes read."""
 
+import re
 from collections.abc import Iterator
 
 from muster.blueprint import Blueprint, References
@@ -8,6 +9,15 @@ from muster.findings import Finding, error
 from muster.rules.registry import rule
 
 _MUNGE_KEY_BYTES = range(32, 1024 + 1)
+
+
+@rule("munge-key-arn", aliases=["ArnServiceAndResourceValidator"])
+def the_munge_key_is_a_secret(blueprint: Blueprint, named: References) -> Iterator[Finding]:
+    """`MungeKeySecretArn` is the ARN of a secret in Secrets Manager."""
+    for arn, path in named.get("munge_keys", {}).items():
+        if not re.fullmatch("arn:[^:]+:secretsmanager:[^:]*:[^:]*:secret:.+", arn):
+            fix = "use an ARN such as arn:aws:secretsmanager:us-east-1:123456789012:secret:munge-AbCdEf"
+            yield error(path, f"{arn} is not the ARN of a secret", fix=fix)
 
 
 @rule("secret-being-deleted", aliases=["PasswordSecretArnValidator"])

@@ -30,6 +30,7 @@ BR = "B.ComputeResources[0]"
 DCV = "H.Dcv: {Enabled: true, AllowedIps: 10.0.0.0/8}"
 INTEL = "AdditionalPackages.IntelSoftware.IntelHpcPlatform"
 MUNGE = f"SS.MungeKeySecretArn: {SECRET}"
+DATABASE = f"SS.Database: {{Uri: db, UserName: u, PasswordSecretArn: '{SECRET}'}}"
 
 
 def tags(count, prefix="k"):
@@ -51,6 +52,8 @@ def munge(length):
 CASES = [
     error("cluster-name", "", Given(name="my_cluster"), Given(name="My-cluster")),
     error("cluster-name", "", Given(name="a" * 61), Given(name="a" * 60)),
+    error("cluster-name", "SS.Database", Given(DATABASE, name="a" * 41), Given(DATABASE, name="a" * 40)),
+    error("munge-key-arn", "SS.MungeKeySecretArn", f"SS.MungeKeySecretArn: {IAM}role/a", MUNGE),
     error("name-format", "Q.Name", "Q.Name: Big_Jobs", "Q.Name: big-jobs"),
     error("name-format", "Q.Name", "Q.Name: default", "R.Name: default"),
     error("name-format", "R.Name", f"R.Name: {'a' * 26}", f"R.Name: {'a' * 25}"),

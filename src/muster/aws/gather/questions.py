@@ -36,10 +36,10 @@ def questions(blueprint: Blueprint, facts: Facts, *, thorough: bool) -> Question
 
 
 def _is_within_reach(name: str, blueprint: Blueprint, table: str) -> bool:
-    """An ARN of another partition or region has a finding of its own. Only secrets are read across regions."""
+    """An ARN that is malformed or from elsewhere has a finding of its own. Only secrets are read across regions."""
     parts = name.split(":")
     if parts[0] != "arn" or len(parts) < 6:
-        return True
+        return table == "kms_keys"
     if parts[1] != blueprint.partition:
         return False
     if table in ("secrets", "munge_keys"):
