@@ -26,8 +26,6 @@ class Manifest:
     region: str
     user: str
     head_address: str
-    networks: tuple[str, ...]
-    """The CIDR blocks to which the head node exports its directories."""
     dns: Dns | None
     head: NodeSetup
     compute: dict[str, NodeSetup]

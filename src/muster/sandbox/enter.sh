@@ -1,0 +1,43 @@
+#!/bin/sh
+# Runs in a new instance's namespaces: furnishes its root, waits for its network interface, and becomes its init.
+set -eu
+root=$1 address=$2 gpus=$3
+mount -t proc proc "$root/proc"
+# A user namespace whose root is the host's could still change the host's kernel settings.
+mount --bind -o ro "$root/proc/sys" "$root/proc/sys"
+mount --bind -o ro "$root/proc/sysrq-trigger" "$root/proc/sysrq-trigger" 2>/dev/null || true
+mount --bind /proc/sys/net "$root/proc/sys/net"
+mount -t sysfs -o ro sysfs "$root/sys" || mount --rbind -o ro /sys "$root/sys"
+if [ -d "$root/sys/devices/system/cpu/smt" ]; then
+  mount -t tmpfs -o mode=755 none "$root/sys/devices/system/cpu/smt"
+  echo on >"$root/sys/devices/system/cpu/smt/control"
+fi
+mount -t tmpfs -o mode=755 none "$root/run"
+mount -t tmpfs -o mode=755 none "$root/dev"
+mkdir -m 1777 "$root/dev/shm" "$root/dev/pts" "$root/run/lock"
+mount -t devpts -o newinstance,ptmxmode=666,mode=620 none "$root/dev/pts"
+for device in null zero full random urandom tty; do
+  : >"$root/dev/$device"
+  mount --bind "/dev/$device" "$root/dev/$device"
+done
+while [ "$gpus" -gt 0 ]; do
+  gpus=$((gpus - 1))
+  : >"$root/dev/nvidia$gpus"
+  mount --bind /dev/null "$root/dev/nvidia$gpus"
+done
+ln -s pts/ptmx /proc/self/fd "$root/dev"
+ln -s fd/0 "$root/dev/stdin"
+ln -s fd/1 "$root/dev/stdout"
+ln -s fd/2 "$root/dev/stderr"
+mount --rbind exports "$root/.sandbox/exports"
+mount --bind pycache "$root/.sandbox/pycache"
+echo ready >&0
+read -r _
+cd "$root"
+pivot_root . mnt
+exec </dev/null
+umount --lazy /mnt
+hostname "$(cat /etc/hostname)"
+printf '%s\n' 'link set lo up' "address add $address/8 dev eth0" 'link set eth0 up' 'route add 169.254.169.0/24 dev eth0' |
+  ip -batch -
+exec /usr/sbin/init

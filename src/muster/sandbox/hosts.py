@@ -1,0 +1,128 @@
+"""Instances as isolated hosts: each has its own root file system, host name, address and process table."""
+
+import importlib.util
+import os
+import shutil
+import signal
+import socket
+import subprocess
+import threading
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+from muster.sandbox import network
+from muster.sandbox.image import personal, standins
+
+_ENTER = Path(__file__).with_name("enter.sh")
+_REBOOT = 3
+"""The exit status with which an instance's init asks to be started again."""
+
+
+def mount(*arguments: str | Path) -> None:
+    subprocess.run(["mount", *map(str, arguments)], check=True)
+
+
+class Rack:
+    """All that the hosts share. Disks live in memory, under the working directory, and vanish with the daemon."""
+
+    def __init__(self, packages: Path, pycache: Path, *, several_users: bool) -> None:
+        self.several_users = several_users
+        # The kernel kills an instance when the thread that started it ends, so one lasting thread starts them all.
+        self.starter = ThreadPoolExecutor(1)
+        for name, source in (("packages", packages), ("pycache", pycache), ("exports", Path("exports"))):
+            Path(name).mkdir()
+            mount("--bind", source, name)
+        mount("--make-shared", "exports")
+        network.create(Path("packages"))
+        standins.install(self._overlay(Path("standins"), "packages"))
+        subprocess.run(["umount", "standins/root"], check=True)
+
+    def disk(self, name: str, identity: personal.Identity) -> Path:
+        root = self._overlay(Path("disks", name), "standins/changes:packages")
+        for module in ("boto3", "botocore", "s3transfer"):
+            found = importlib.util.find_spec(module)
+            (root / standins.BORROWED / module).mkdir()
+            mount("--bind", "-o", "ro", Path(found and found.origin or "").parent, root / standins.BORROWED / module)
+        personal.write(root, identity, several_users=self.several_users)
+        return root
+
+    def scrap(self, root: Path, address: str) -> None:
+        for mounted in (*Path("exports", address).glob("*/"), root):
+            subprocess.run(["umount", "--lazy", mounted], check=False)
+        for leftover in (*Path("exports", address).glob("*.clients"),):
+            leftover.unlink()
+        shutil.rmtree(root.parent, ignore_errors=True)
+
+    @staticmethod
+    def _overlay(folder: Path, lower: str) -> Path:
+        for name in ("changes", "work", "root"):
+            (folder / name).mkdir(parents=True)
+        options = f"lowerdir={lower},upperdir={folder}/changes,workdir={folder}/work,userxattr"
+        mount("-t", "overlay", "-o", options, "overlay", folder / "root")
+        return folder / "root"
+
+
+class Host:
+    """One instance's life, from power on until it is destroyed or powers itself off."""
+
+    def __init__(self, rack: Rack, name: str, identity: personal.Identity, on_power_off: Callable[[], None]) -> None:
+        self.identity = identity
+        self.console = Path("consoles", name)
+        self._rack, self._name, self._on_power_off = rack, name, on_power_off
+        self._process: subprocess.Popen[bytes] | None = None
+        self._switch = threading.Lock()
+        self._rebooting = self._destroyed = False
+        self.console.parent.mkdir(exist_ok=True)
+        self.console.touch()
+        self._life = threading.Thread(target=self._live, daemon=True)
+        self._life.start()
+
+    def reboot(self) -> None:
+        self._rebooting = True
+        self._cut_power()
+
+    def destroy(self) -> None:
+        self._destroyed = True
+        self._cut_power()
+
+    def _cut_power(self) -> None:
+        with self._switch:
+            if self._process:
+                self._process.send_signal(signal.SIGKILL)
+
+    def _live(self) -> None:
+        root = self._rack.disk(self._name, self.identity)
+        try:
+            while True:
+                with self._switch:
+                    if self._destroyed:
+                        break
+                    self._rebooting = False
+                    self._process = self._power_on(root)
+                if self._process.wait() != _REBOOT and not self._rebooting:
+                    break
+        finally:
+            self._rack.scrap(root, self.identity.address)
+            if not self._destroyed:
+                self._on_power_off()
+
+    def _power_on(self, root: Path) -> subprocess.Popen[bytes]:
+        namespaces = ("--net", "--uts", "--ipc", "--pid", "--mount", "--propagation=unchanged")
+        arguments = (root, self.identity.address, str(len(self.identity.gpus)))
+        ours, theirs = socket.socketpair()
+        with ours, self.console.open("ab") as console:
+            with theirs:
+                process: subprocess.Popen[bytes] = self._rack.starter.submit(
+                    subprocess.Popen,
+                    ["unshare", *namespaces, "--fork", "--kill-child", "sh", _ENTER, *arguments],
+                    env=personal.ENVIRONMENT | {"PATH": os.environ["PATH"], "HOME": "/root"},
+                    stdin=theirs.fileno(),
+                    stdout=console,
+                    stderr=console,
+                    start_new_session=True,
+                ).result()
+            if ours.recv(16):
+                network.plug(Path("packages"), process.pid)
+                ours.sendall(b"plugged\n")
+        return process

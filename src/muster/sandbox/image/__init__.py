@@ -1,0 +1,1 @@
+"""What an instance boots from: the distribution's own packages, under a thin layer of stand-ins."""

@@ -1,0 +1,3 @@
+#!/bin/sh
+[ "$1" = set-hostname ] || exec hostname
+echo "$2" >/etc/hostname && hostname "$2"

@@ -1,0 +1,12 @@
+#!/bin/bash
+# Stands in for the NFS server: an export is a bind mount in a folder that every instance sees, beside its clients.
+set -euo pipefail
+here=/.sandbox/exports/$(cat /.sandbox/address)
+mkdir -p "$here"
+cat /etc/exports.d/*.exports | while read -r quoted clients; do
+  directory=$(printf %b "${quoted//\\/\\0}")
+  name=$(printf %s "$directory" | sha1sum | cut -c-16)
+  mkdir -p "$here/$name"
+  [ "$here/$name" -ef "$directory" ] || mount --bind "$directory" "$here/$name"
+  echo "$clients" >"$here/$name.clients"
+done

@@ -1,0 +1,2 @@
+#!/bin/sh
+case " $* " in *" -r "* | *" --reboot "*) exec reboot ;; *) exec poweroff ;; esac

@@ -1,0 +1,58 @@
+"""The image's bottom layer: which packages it holds, and its place in the user's cache."""
+
+import fcntl
+import hashlib
+import os
+import platform
+import re
+import shutil
+from pathlib import Path
+
+from muster.errors import MusterError
+from muster.sandbox.image import apt
+
+# The official image's software, as far as a distribution has it, and the tools that boot scripts take for granted.
+PACKAGES = (
+    *("base-files", "bash", "coreutils", "dash", "debianutils", "diffutils", "findutils", "grep", "gzip", "hostname"),
+    *("libc-bin", "login", "mawk", "mount", "ncurses-base", "netbase", "passwd", "procps", "sed", "tar", "util-linux"),
+    *("curl", "iproute2", "iptables", "jq", "openssh-client", "openssh-server", "sudo"),
+    *("python3", "python3-dateutil", "python3-jmespath", "python3-urllib3"),
+    *("munge", "slurm-client", "slurmctld", "slurmd", "slurm-wlm-basic-plugins"),
+    *("gcc", "libc6-dev", "make", "openmpi-bin"),
+)
+# Wanted for their headers and unversioned library names; their dependencies would bring in all of Fortran.
+PACKAGES_ALONE = ("libopenmpi-dev", "libpmix-dev")
+
+
+def cache_folder() -> Path:
+    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache").absolute() / "muster"
+
+
+def chosen_release() -> str:
+    """The machine's own release, unless MUSTER_SANDBOX_RELEASE names another to get another Slurm."""
+    release = os.environ.get("MUSTER_SANDBOX_RELEASE") or apt.distribution()[1]
+    if not re.fullmatch("[a-z]+", release):
+        raise MusterError(f"MUSTER_SANDBOX_RELEASE is {release!r}", fix="give a release's code name, such as trixie")
+    return release
+
+
+def ensure(release: str, progress: apt.Progress) -> Path:
+    """The unpacked packages of a release, fetched on first use."""
+    contents = hashlib.sha256(repr((PACKAGES, PACKAGES_ALONE)).encode()).hexdigest()[:8]
+    root = cache_folder() / "images" / f"{release}-{platform.machine()}-{contents}"
+    if root.exists():
+        return root
+    # Closed to other users, since it holds set-uid programs.
+    root.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+    with (root.parent / f"{release}.lock").open("w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        if root.exists():
+            return root
+        partial = root.parent / f"{release}.partial"
+        shutil.rmtree(partial, ignore_errors=True)
+        partial.mkdir()
+        with apt.archive(release, partial, progress) as archive:
+            apt.unpack(archive.fetch(PACKAGES, alone=PACKAGES_ALONE), partial / "root", progress)
+        (partial / "root").rename(root)
+        partial.rmdir()
+    return root

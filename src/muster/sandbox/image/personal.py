@@ -1,0 +1,77 @@
+"""What is written to an instance's disk before its first boot, as an image and cloud-init would have it."""
+
+import os
+import shutil
+from dataclasses import dataclass
+from pathlib import Path
+
+from muster.sandbox import network
+
+# The official image's fixed ids, and the accounts of the packages that it shares with the sandbox's.
+_SYSTEM_ACCOUNTS = {"sshd": 100, "pcluster-admin": 400, "slurm": 401, "munge": 402, "nobody": 65534}
+_SYSTEM_GROUPS = {"tty": 5, "sudo": 27, "utmp": 43, "pcluster-slurm-share": 405, "nogroup": 65534}
+_DEFAULT_UID = 1000
+# Firmware and the kernel keep a part of an instance's nominal memory.
+_VISIBLE_MEMORY = 0.96
+
+ENVIRONMENT = {
+    "PATH": "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin",
+    "LANG": "C.UTF-8",
+    "AWS_ENDPOINT_URL": network.ENDPOINT,
+    "PYTHONPYCACHEPREFIX": "/.sandbox/pycache",
+}
+
+
+@dataclass(frozen=True)
+class Identity:
+    """One instance, as its operating system sees it."""
+
+    address: str
+    domain: str
+    user: str
+    authorized_key: str
+    user_data: bytes
+    cores: int
+    threads_per_core: int
+    memory_mib: int
+    gpus: tuple[str, ...]
+
+    @property
+    def hostname(self) -> str:
+        return "ip-" + self.address.replace(".", "-")
+
+
+def write(root: Path, identity: Identity, *, several_users: bool) -> None:
+    # With one uid to go round, every account is a name for it; the default user comes first, so that its name shows.
+    scale = int(several_users)
+    users = {identity.user: _DEFAULT_UID * scale, "root": 0} | {n: i * scale for n, i in _SYSTEM_ACCOUNTS.items()}
+    groups = users | {name: gid * scale for name, gid in _SYSTEM_GROUPS.items()}
+    homes = {"root": "/root:/bin/bash", identity.user: f"/home/{identity.user}:/bin/bash"}
+    as_root = {} if several_users else {"OMPI_ALLOW_RUN_AS_ROOT": "1", "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM": "1"}
+    home = root / "home" / identity.user
+    shutil.copytree(root / "etc/skel", home)
+    files = {
+        "etc/passwd": [f"{n}:x:{i}:{i}::{homes.get(n, '/nonexistent:/usr/sbin/nologin')}" for n, i in users.items()],
+        "etc/shadow": [f"{name}:*:20000::::::" for name in users],
+        "etc/group": [f"{name}:x:{gid}:" for name, gid in groups.items()],
+        "etc/sudoers.d/90-cloud-init-users": [f"{identity.user} ALL=(ALL) NOPASSWD:ALL"],
+        "etc/environment": [f"{name}={value}" for name, value in (ENVIRONMENT | as_root).items()],
+        "etc/hostname": [identity.hostname],
+        "etc/resolv.conf": [f"nameserver {network.RESOLVER}", f"search {identity.domain}"],
+        ".sandbox/address": [identity.address],
+        ".sandbox/hardware": [
+            f"{identity.cores} {identity.threads_per_core} {int(identity.memory_mib * _VISIBLE_MEMORY)}"
+        ],
+        ".sandbox/gpus": [f"GPU {index}: {name}" for index, name in enumerate(identity.gpus)],
+        f"home/{identity.user}/.ssh/authorized_keys": [identity.authorized_key],
+    }
+    (home / ".ssh").mkdir(mode=0o700)
+    for name, lines in files.items():
+        (root / name).write_text("".join(f"{line}\n" for line in lines))
+    (root / "var/lib/cloud/user-data").write_bytes(identity.user_data)
+    for name, mode in (("var/lib/cloud/user-data", 0o700), ("etc/shadow", 0o600), ("tmp", 0o1777), (".", 0o755)):
+        (root / name).chmod(mode)
+    for path in (home, *home.rglob("*")):
+        os.chown(path, users[identity.user], users[identity.user])
+    for name in ("etc/munge", "var/lib/munge", "var/log/munge"):
+        os.chown(root / name, users["munge"], users["munge"])

@@ -1,0 +1,66 @@
+"""The image's top layer: what makes a distribution's packages look like the official image on EC2.
+
+`files/` holds the stand-ins, each at the place where the agent looks on a real node. The rest is what the
+packages' maintainer scripts would have done.
+"""
+
+import shutil
+import subprocess
+from pathlib import Path
+
+NODE_PYTHON = "opt/parallelcluster/pyenv/versions/3/envs/node_virtualenv/bin/python"
+BORROWED = "usr/lib/python3/dist-packages"
+"""Where Muster's own boto3 is mounted: a distribution's is too old to take an endpoint from the environment."""
+
+_FILES = Path(__file__).with_name("files")
+_SLURM_CLIENTS = ("sacct", "sacctmgr", "salloc", "sattach", "sbatch", "sbcast", "scancel", "scontrol", "sdiag")
+_SLURM_CLIENTS += ("sinfo", "sprio", "squeue", "sreport", "srun", "sshare", "sstat", "strigger")
+_FOLDERS = ("etc/exports.d", "opt/slurm/etc", "opt/intel", "opt/parallelcluster/shared", "var/lib/cloud", "mnt", "srv")
+_FOLDERS += ("usr/local/bin", "usr/local/sbin", "var/lib/munge", "var/log/munge", ".sandbox/exports", ".sandbox/pycache")
+_LINKS = {
+    NODE_PYTHON: "/usr/bin/python3",
+    "opt/slurm/sbin/slurmctld": "/usr/sbin/slurmctld",
+    "etc/slurm/gres.conf": "/opt/slurm/etc/gres.conf",
+    "etc/mtab": "/proc/self/mounts",
+    "etc/profile": "/usr/share/base-files/profile",
+    "etc/systemd/system/multi-user.target.wants/ssh.service": "/usr/lib/systemd/system/ssh.service",
+    "usr/bin/awk": "mawk",
+    "usr/bin/cc": "gcc",
+    "usr/bin/which": "which.debianutils",
+    "usr/sbin/iptables": "iptables-nft",
+    "usr/sbin/ip6tables": "ip6tables-nft",
+    "usr/sbin/mount.nfs4": "mount.nfs",
+    "var/run": "/run",
+    **{f"opt/slurm/bin/{name}": f"/usr/bin/{name}" for name in _SLURM_CLIENTS},
+}
+
+
+def install(root: Path) -> None:
+    """Add the layer to a writable view of the packages."""
+    for folder in _FOLDERS:
+        (root / folder).mkdir(parents=True, exist_ok=True)
+    for link, target in {**_LINKS, **_alternatives(root)}.items():
+        if not (root / link).is_symlink() and not (root / link).exists():
+            (root / link).parent.mkdir(parents=True, exist_ok=True)
+            (root / link).symlink_to(target)
+    for source in _FILES.rglob("*"):
+        if source.is_file() and source.suffix != ".pyc":
+            program = source.suffix in (".sh", ".py")
+            copy = root / source.relative_to(_FILES).with_suffix("" if program else source.suffix)
+            copy.parent.mkdir(parents=True, exist_ok=True)
+            copy.unlink(missing_ok=True)
+            shutil.copyfile(source, copy)
+            copy.chmod(0o755 if program else 0o644)
+    build = ["gcc", "-shared", "-fPIC", "-o", "/usr/lib/sandbox/memory.so", "/usr/lib/sandbox/memory.c"]
+    subprocess.run(["unshare", f"--root={root}", *build], check=True)
+
+
+def _alternatives(root: Path) -> dict[str, str]:
+    """The plain names that `update-alternatives` gives to Slurm's and Open MPI's files."""
+    links = {}
+    for pattern, suffix in (("usr/sbin/*", "-wlm"), ("usr/bin/*", ".openmpi")):
+        for program in root.glob(pattern + suffix):
+            links[str(program.relative_to(root)).removesuffix(suffix)] = program.name
+    for library in root.glob("usr/lib/*/openmpi/lib/libmpi.so"):
+        links[str(library.parents[2].relative_to(root) / library.name)] = f"openmpi/lib/{library.name}"
+    return links

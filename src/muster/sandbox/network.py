@@ -1,0 +1,36 @@
+"""The sandbox's one network: a bridge that joins the daemon and every instance, with no route anywhere else."""
+
+import subprocess
+from pathlib import Path
+
+GATEWAY = "10.0.0.1"
+ENDPOINT = f"http://{GATEWAY}"
+# The addresses of EC2's own services, which exist only in the sandbox's network namespace.
+METADATA = "169.254.169.254"
+RESOLVER = "169.254.169.253"
+
+
+def create(tools: Path) -> None:
+    """Make the bridge, with `ip` from the image at `tools`, since a host may lack it."""
+    interfaces = [line.split(":")[0].strip() for line in Path("/proc/net/dev").read_text().splitlines()[2:]]
+    if Path("/proc/net/route").read_text().count("\n") > 1 or "eth0" in interfaces:
+        raise RuntimeError("the sandbox must start in a network namespace of its own")
+    _ip(
+        tools,
+        "link set lo up",
+        "link add br0 address 02:00:00:00:00:01 type bridge",
+        f"address add {GATEWAY}/8 dev br0",
+        f"address add {METADATA}/32 dev br0",
+        f"address add {RESOLVER}/32 dev br0",
+        "link set br0 up",
+    )
+
+
+def plug(tools: Path, pid: int) -> None:
+    """Give the network namespace of a process an `eth0` on the bridge."""
+    _ip(tools, f"link add v{pid} type veth peer name eth0 netns {pid}", f"link set v{pid} master br0 up")
+
+
+def _ip(tools: Path, *commands: str) -> None:
+    script = "".join(f"{command}\n" for command in commands)
+    subprocess.run(["unshare", f"--root={tools}", "ip", "-batch", "-"], input=script, text=True, check=True)
