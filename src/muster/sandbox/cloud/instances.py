@@ -1,0 +1,180 @@
+"""EC2's instances: moto keeps the records, and each running one is a host."""
+
+import base64
+import secrets
+import threading
+import uuid
+from dataclasses import dataclass, field
+from typing import Any
+
+from muster.sandbox.cloud import launches
+from muster.sandbox.cloud.calls import Call, Handlers, Json, Refusal, backend
+from muster.sandbox.cloud.launches import Launch
+from muster.sandbox.hosts import Host, Rack
+from muster.sandbox.image.personal import Identity
+
+_CONSOLE_BYTES = 65536
+
+
+@dataclass
+class Machine:
+    record: Any
+    """moto's instance."""
+    launch: Launch
+    host: Host
+    access_key: str = field(default_factory=lambda: "ASIA" + secrets.token_hex(8).upper())
+
+    @property
+    def running(self) -> bool:
+        return bool(self.record.state == "running")
+
+
+def private_domain(region: str) -> str:
+    return "ec2.internal" if region == "us-east-1" else f"{region}.compute.internal"
+
+
+class Instances:
+    def __init__(self, rack: Rack, lock: threading.RLock, authorized_key: str) -> None:
+        self.machines: dict[str, Machine] = {}
+        self.default_users: dict[str, str] = {}
+        """By image id."""
+        self._rack, self._lock, self._authorized_key = rack, lock, authorized_key
+        self._replies: dict[str, tuple[Json, Json]] = {}
+
+    def handlers(self) -> Handlers:
+        return {
+            ("ec2", "RunInstances"): self._once,
+            ("ec2", "CreateFleet"): self._once,
+            ("ec2", "TerminateInstances"): self._terminate,
+            ("ec2", "RebootInstances"): self._reboot,
+            ("ec2", "GetConsoleOutput"): self._console,
+            ("ec2", "DeleteSecurityGroup"): self._refuse_if_in_use,
+        }
+
+    def running(self) -> list[Machine]:
+        return [machine for machine in list(self.machines.values()) if machine.running]
+
+    def at(self, address: str) -> Machine | None:
+        return next((machine for machine in self.running() if machine.record.private_ip == address), None)
+
+    def _once(self, call: Call) -> Json:
+        """A launch that is repeated with its client token gets the first reply again."""
+        token = call.parameters.get("ClientToken") or str(uuid.uuid4())
+        if token not in self._replies:
+            launch = self._run_instances if call.operation == "RunInstances" else self._create_fleet
+            self._replies[token] = call.parameters, launch(call)
+        asked, reply = self._replies[token]
+        if asked != call.parameters:
+            raise Refusal("IdempotentParameterMismatch", "The client token was used with other parameters.")
+        return reply
+
+    def _run_instances(self, call: Call) -> Json:
+        (launch,) = launches.choices(call)
+        records = self._start(launch, call, call.parameters["MaxCount"])
+        return {"Instances": [{"InstanceId": it.id, "PrivateIpAddress": it.private_ip} for it in records]}
+
+    def _create_fleet(self, call: Call) -> Json:
+        if call.parameters.get("Type") != "instant":
+            raise Refusal("UnsupportedOperation", "The sandbox models only instant fleets.")
+        capacity = call.parameters["TargetCapacitySpecification"]
+        purchase = capacity.get("DefaultTargetCapacityType", "on-demand")
+        reply: Json = {"FleetId": f"fleet-{uuid.uuid4()}", "Instances": [], "Errors": []}
+        for launch in launches.choices(call):
+            pool = {"InstanceType": launch.data.get("InstanceType"), "SubnetId": launch.subnet}
+            entry = {"LaunchTemplateAndOverrides": {"Overrides": pool}, "Lifecycle": purchase}
+            try:
+                records = self._start(launch, call, capacity["TotalTargetCapacity"], purchase)
+            except Refusal as refusal:
+                if refusal.code == "DryRunOperation":
+                    raise
+                reply["Errors"].append(entry | {"ErrorCode": refusal.code, "ErrorMessage": refusal.message})
+            else:
+                ids = [record.id for record in records]
+                reply["Instances"].append(entry | {"InstanceIds": ids, "InstanceType": pool["InstanceType"]})
+                break
+        return reply
+
+    def _start(self, launch: Launch, call: Call, count: int, purchase: str = "on-demand") -> list[Any]:
+        launches.validate(launch)
+        if call.parameters.get("DryRun"):
+            raise Refusal("DryRunOperation", "Request would have succeeded, but DryRun flag is set.")
+        ec2, data, hardware = backend("ec2", launch.region), launch.data, launch.hardware
+        if count > int(ec2.get_subnet(launch.subnet).available_ip_addresses):
+            raise Refusal("InsufficientFreeAddressesInSubnet", f"There are not enough free addresses in {launch.subnet}.")
+        # Only the first interface is modelled.
+        existing = launch.interfaces[0].get("NetworkInterfaceId") if launch.interfaces else None
+        primary = {"NetworkInterfaceId": existing} if existing else {"DeleteOnTermination": True}
+        reservation = ec2.run_instances(
+            data["ImageId"],
+            count,
+            None,
+            [],
+            instance_type=hardware.name,
+            is_instance_type_default=True,  # Skips a slow search of moto's offerings, whose result it ignores.
+            region_name=launch.region,
+            subnet_id=None if existing else launch.subnet,
+            nics=[primary | {"DeviceIndex": 0}],
+            security_group_ids=sorted(launch.security_groups),
+            key_name=data.get("KeyName"),
+            tags=launch.tags,
+            lifecycle=None if purchase == "on-demand" else purchase,
+            metadata_options=data.get("MetadataOptions"),
+            client_token=call.parameters.get("ClientToken"),
+            instance_initiated_shutdown_behavior=data.get("InstanceInitiatedShutdownBehavior"),
+        )
+        for record in reservation.instances:
+            self._boot(record, launch)
+        return list(reservation.instances)
+
+    def _boot(self, record: Any, launch: Launch) -> None:
+        hardware = launch.hardware
+        identity = Identity(
+            address=record.private_ip,
+            domain=private_domain(launch.region),
+            user=self.default_users[record.image_id],
+            authorized_key=self._authorized_key,
+            user_data=launch.user_data,
+            cores=hardware.cores,
+            threads_per_core=hardware.threads_per_core,
+            memory_mib=hardware.memory_mib,
+            gpus=(f"NVIDIA {hardware.gpu_model}",) * hardware.nvidia_gpus,
+        )
+
+        def powered_off() -> None:
+            with self._lock:
+                if record.state == "running":
+                    record.terminate() if record.instance_initiated_shutdown_behavior == "terminate" else record.stop()
+
+        self.machines[record.id] = Machine(record, launch, Host(self._rack, record.id, identity, powered_off))
+
+    def _named(self, ids: list[str]) -> list[Machine]:
+        # As on EC2, one bad id fails the whole request.
+        if unknown := [name for name in ids if name not in self.machines]:
+            raise Refusal("InvalidInstanceID.NotFound", f"The instance IDs '{', '.join(unknown)}' do not exist")
+        return [self.machines[name] for name in ids]
+
+    def _terminate(self, call: Call) -> Json:
+        changes = []
+        for machine in self._named(call.parameters["InstanceIds"]):
+            before = machine.record.state
+            if before != "terminated":
+                machine.host.destroy()
+                machine.record.terminate()
+            states = {"PreviousState": {"Name": before}, "CurrentState": {"Name": "shutting-down"}}
+            changes.append({"InstanceId": machine.record.id} | states)
+        return {"TerminatingInstances": changes}
+
+    def _reboot(self, call: Call) -> Json:
+        for machine in self._named(call.parameters["InstanceIds"]):
+            machine.host.reboot()
+        return {}
+
+    def _console(self, call: Call) -> Json:
+        (machine,) = self._named([call.parameters["InstanceId"]])
+        output = machine.host.console.read_bytes()[-_CONSOLE_BYTES:]
+        return {"InstanceId": machine.record.id, "Output": base64.b64encode(output).decode()}
+
+    def _refuse_if_in_use(self, call: Call) -> None:
+        group = call.parameters.get("GroupId")
+        if any(group in machine.launch.security_groups for machine in self.running()):
+            raise Refusal("DependencyViolation", f"resource {group} has a dependent object")

@@ -1,0 +1,98 @@
+"""What IAM is asked when a node makes a call, after AWS's Service Authorization Reference.
+
+A call that is not listed here is held against the resource `*`, which only an unscoped statement allows.
+"""
+
+import json
+from collections.abc import Iterator
+
+from muster.sandbox.cloud import launches, policies
+from muster.sandbox.cloud.calls import Call, arn, backend, tag_map
+from muster.sandbox.cloud.policies import Request
+
+_EC2_TYPES = {"i": "instance", "vol": "volume", "sg": "security-group", "subnet": "subnet", "lt": "launch-template"}
+_EC2_TYPES |= {"eni": "network-interface", "cr": "capacity-reservation"}
+_S3_ACTIONS = {"HeadObject": "GetObject", "DeleteObjects": "DeleteObject"}
+_S3_ACTIONS |= dict.fromkeys(("HeadBucket", "ListObjects", "ListObjectsV2"), "ListBucket")
+_S3_ACTIONS |= dict.fromkeys(("CreateMultipartUpload", "UploadPart", "CompleteMultipartUpload"), "PutObject")
+
+
+def refused(call: Call, role_name: str) -> Request | None:
+    """The first thing that the call needs and the role does not grant."""
+    if call.operation == "GetCallerIdentity":
+        return None
+    iam = backend("iam", call.region)
+    role = iam.roles.get(next((key for key, role in iam.roles.items() if role.name == role_name), None))
+    documents = [*role.policies.values(), *(policy.document for policy in role.managed_policies.values())] if role else []
+    limits = [[json.loads(document) for document in documents]]
+    if role and role.permissions_boundary_arn:
+        limits.append([json.loads(iam.managed_policies[role.permissions_boundary_arn].document)])
+    return next((need for need in needs(call) if not all(policies.allows(limit, need) for limit in limits)), None)
+
+
+def needs(call: Call) -> Iterator[Request]:
+    asked, action, region = call.parameters, f"{call.service}:{call.operation}", call.region
+    if action in ("ec2:RunInstances", "ec2:CreateFleet"):
+        for launch in launches.choices(call):
+            yield from _to_launch(launch, fleet=call.operation == "CreateFleet")
+    elif call.service == "ec2" and not call.operation.startswith("Describe") and (ids := _ec2_ids(call)):
+        yield from (_existing(action, region, name, _requested(tag_map(asked.get("Tags")))) for name in ids)
+    elif call.service == "s3" and "Bucket" in asked:
+        path = "/".join(asked[part] for part in ("Bucket", "Key") if part in asked)
+        name = _S3_ACTIONS.get(call.operation, call.operation)
+        yield Request(f"s3:{name}", arn("s3", region, path, account=""), {"s3:prefix": asked.get("Prefix", "")})
+    elif call.service == "route53" and "HostedZoneId" in asked:
+        records = [change["ResourceRecordSet"] for change in asked.get("ChangeBatch", {}).get("Changes", ())]
+        context: dict[str, str | list[str]] = {
+            f"{action}NormalizedRecordNames": [record["Name"].rstrip(".").lower() for record in records],
+            f"{action}RecordTypes": [record["Type"] for record in records],
+        }
+        yield Request(action, arn("route53", region, f"hostedzone/{asked['HostedZoneId']}", account=""), context)
+    elif call.service == "cloudformation" and "StackName" in asked:
+        # The agent names a stack by its id, which is its ARN.
+        yield Request(action, asked["StackName"])
+    else:
+        yield Request(action, "*")
+
+
+def _ec2_ids(call: Call) -> list[str]:
+    asked = call.parameters
+    single = [asked[key] for key in ("InstanceId", "VolumeId") if key in asked]
+    return [*asked.get("InstanceIds", ()), *asked.get("Resources", ()), *single]
+
+
+def _requested(tags: dict[str, str]) -> dict[str, str | list[str]]:
+    return {"aws:TagKeys": list(tags), **{f"aws:RequestTag/{key}": value for key, value in tags.items()}} if tags else {}
+
+
+def _existing(action: str, region: str, name: str, context: dict[str, str | list[str]]) -> Request:
+    tags = backend("ec2", region).tags.get(name, {})
+    found = {f"{prefix}:ResourceTag/{key}": value for key, value in tags.items() for prefix in ("aws", "ec2")}
+    kind = _EC2_TYPES.get(name.partition("-")[0], "unknown")
+    return Request(action, arn("ec2", region, f"{kind}/{name}"), context | found)
+
+
+def _to_launch(launch: launches.Launch, *, fleet: bool) -> Iterator[Request]:
+    region, data = launch.region, launch.data
+    target = data.get("CapacityReservationSpecification", {}).get("CapacityReservationTarget", {})
+    # An instant fleet runs its instances with the caller's permissions, so it needs both actions.
+    for action in ("ec2:RunInstances", "ec2:CreateFleet")[: 1 + fleet]:
+        running = action == "ec2:RunInstances"
+        created = ["instance", "volume", "network-interface" if running else "fleet"]
+        for kind in created:
+            tags = _requested(launch.tags.get(kind, {}))
+            yield Request(action, arn("ec2", region, f"{kind}/*"), tags)
+            if tags:
+                context = tags | {"ec2:CreateAction": action.removeprefix("ec2:")}
+                yield Request("ec2:CreateTags", arn("ec2", region, f"{kind}/*"), context)
+        used = [launch.subnet, launch.template]
+        used += [*launch.security_groups, target.get("CapacityReservationId")] if running else []
+        yield from (_existing(action, region, name, {}) for name in used if name)
+        yield Request(action, arn("ec2", region, f"image/{data.get('ImageId')}", account=""))
+        if launch.placement_group:
+            yield Request(action, arn("ec2", region, f"placement-group/{launch.placement_group}"))
+    if "KeyName" in data:
+        yield Request("ec2:RunInstances", arn("ec2", region, f"key-pair/{data['KeyName']}"))
+    if launch.role:
+        role = backend("iam", region).get_role(launch.role)
+        yield Request("iam:PassRole", role.arn, {"iam:PassedToService": "ec2.amazonaws.com"})

@@ -1,0 +1,43 @@
+"""The VPC's name server: EC2's own host names, and the A records of Route 53's zones."""
+
+import contextlib
+import re
+import socket
+import threading
+
+import dns.exception
+import dns.message
+import dns.rcode
+import dns.rdatatype
+import dns.rrset
+
+from muster.sandbox.cloud.calls import backend
+from muster.sandbox.cloud.instances import Instances, private_domain
+
+
+def serve(listener: socket.socket, instances: Instances, lock: threading.RLock) -> None:
+    while True:
+        packet, sender = listener.recvfrom(4096)
+        with contextlib.suppress(dns.exception.DNSException, OSError, IndexError):
+            query = dns.message.from_wire(packet)
+            question, reply = query.question[0], dns.message.make_response(query, recursion_available=True)
+            with lock:
+                asker = instances.at(sender[0])
+                found = _addresses(question.name.to_text().lower(), asker.launch.region) if asker else []
+            if not found:
+                reply.set_rcode(dns.rcode.NXDOMAIN)
+            elif question.rdtype == dns.rdatatype.A:
+                reply.answer.append(dns.rrset.from_text(question.name, 0, "IN", "A", *found))
+            listener.sendto(reply.to_wire(), sender)
+
+
+def _addresses(name: str, region: str) -> list[str]:
+    if own := re.fullmatch(rf"ip-(\d+(?:-\d+){{3}})\.{private_domain(region)}\.", name):
+        return [own[1].replace("-", ".")]
+    return [
+        address
+        for zone in backend("route53", region).zones.values()
+        for record in zone.rrsets
+        if record.type_ == "A" and record.name.lower().rstrip(".") == name.rstrip(".")
+        for address in record.records
+    ]

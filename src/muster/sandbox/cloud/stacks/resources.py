@@ -1,0 +1,157 @@
+"""The resource types that the sandbox models. Each is made by the calls that CloudFormation would make.
+
+Properties are passed on whole wherever they are named like the call's parameters, so botocore refuses a wrong one.
+"""
+
+import json
+import uuid
+
+from muster.sandbox.cloud.calls import Json, backend
+from muster.sandbox.cloud.stacks.stack import Made, Makers, Order
+
+
+def _tagged(order: Order, kind: str) -> Json:
+    """The properties, with their tags and the stack's as EC2's calls take them."""
+    properties = dict(order.properties)
+    tags = {tag["Key"]: tag for tag in (*order.stack.tags, *properties.pop("Tags", ()))}
+    return properties | {"TagSpecifications": [{"ResourceType": kind, "Tags": list(tags.values())}]}
+
+
+def _permission(rule: Json) -> Json:
+    about = {"Description": rule["Description"]} if "Description" in rule else {}
+    permission = {key: rule[key] for key in ("IpProtocol", "FromPort", "ToPort") if key in rule}
+    for key, (members, member) in {
+        "CidrIp": ("IpRanges", "CidrIp"),
+        "SourcePrefixListId": ("PrefixListIds", "PrefixListId"),
+        "SourceSecurityGroupId": ("UserIdGroupPairs", "GroupId"),
+        "DestinationSecurityGroupId": ("UserIdGroupPairs", "GroupId"),
+    }.items():
+        if key in rule:
+            permission[members] = [{member: rule[key]} | about]
+    return permission
+
+
+def security_group(order: Order) -> Made:
+    ec2, asked = order.client("ec2"), _tagged(order, "security-group")
+    ingress, egress = asked.pop("SecurityGroupIngress", ()), asked.pop("SecurityGroupEgress", ())
+    group = ec2.create_security_group(GroupName=order.name, Description=asked.pop("GroupDescription"), **asked)["GroupId"]
+    if egress:
+        everywhere = _permission({"IpProtocol": "-1", "CidrIp": "0.0.0.0/0"})
+        ec2.revoke_security_group_egress(GroupId=group, IpPermissions=[everywhere])
+        ec2.authorize_security_group_egress(GroupId=group, IpPermissions=[*map(_permission, egress)])
+    if ingress:
+        ec2.authorize_security_group_ingress(GroupId=group, IpPermissions=[*map(_permission, ingress)])
+    return Made(group, lambda: ec2.delete_security_group(GroupId=group), {"GroupId": group})
+
+
+def ingress_rule(order: Order) -> Made:
+    ec2, rule = order.client("ec2"), {"GroupId": order.properties["GroupId"], "IpPermissions": [_permission(order.properties)]}
+    ec2.authorize_security_group_ingress(**rule)
+    return Made(order.name, lambda: ec2.revoke_security_group_ingress(**rule))
+
+
+def egress_rule(order: Order) -> Made:
+    ec2, rule = order.client("ec2"), {"GroupId": order.properties["GroupId"], "IpPermissions": [_permission(order.properties)]}
+    ec2.authorize_security_group_egress(**rule)
+    return Made(order.name, lambda: ec2.revoke_security_group_egress(**rule))
+
+
+def network_interface(order: Order) -> Made:
+    ec2, asked = order.client("ec2"), _tagged(order, "network-interface")
+    # moto would pick an address at random, without noting that it is taken.
+    address = backend("ec2", order.stack.region).get_subnet(asked["SubnetId"]).get_available_subnet_ip(None)
+    made = ec2.create_network_interface(PrivateIpAddress=address, Groups=asked.pop("GroupSet"), **asked)
+    name = made["NetworkInterface"]["NetworkInterfaceId"]
+    return Made(name, lambda: ec2.delete_network_interface(NetworkInterfaceId=name), {"PrimaryPrivateIpAddress": address})
+
+
+def elastic_ip(order: Order) -> Made:
+    ec2 = order.client("ec2")
+    made = ec2.allocate_address(**_tagged(order, "elastic-ip"))
+    allocation = {"AllocationId": made["AllocationId"]}
+    return Made(made["PublicIp"], lambda: ec2.release_address(**allocation), allocation)
+
+
+def elastic_ip_association(order: Order) -> Made:
+    ec2 = order.client("ec2")
+    name = ec2.associate_address(**order.properties)["AssociationId"]
+    return Made(name, lambda: ec2.disassociate_address(AssociationId=name))
+
+
+def placement_group(order: Order) -> Made:
+    # moto has none, and a launch needs only the name.
+    return Made(order.name)
+
+
+def launch_template(order: Order) -> Made:
+    ec2 = order.client("ec2")
+    made = ec2.create_launch_template(**{"LaunchTemplateName": order.name} | order.properties)["LaunchTemplate"]
+    name = made["LaunchTemplateId"]
+    return Made(name, lambda: ec2.delete_launch_template(LaunchTemplateId=name), {"LatestVersionNumber": "1"})
+
+
+def instance(order: Order) -> Made:
+    ec2 = order.client("ec2")
+    made = ec2.run_instances(MinCount=1, MaxCount=1, **_tagged(order, "instance"))["Instances"][0]
+    name = made["InstanceId"]
+    return Made(name, lambda: ec2.terminate_instances(InstanceIds=[name]), {"PrivateIp": made["PrivateIpAddress"]})
+
+
+def role(order: Order) -> Made:
+    iam, asked = order.client("iam"), {"RoleName": order.name} | order.properties
+    name = {"RoleName": asked["RoleName"]}
+    inline, managed = asked.pop("Policies", ()), asked.pop("ManagedPolicyArns", ())
+    made = iam.create_role(**asked | {"AssumeRolePolicyDocument": json.dumps(asked["AssumeRolePolicyDocument"])})
+    for policy in inline:
+        iam.put_role_policy(**name, PolicyName=policy["PolicyName"], PolicyDocument=json.dumps(policy["PolicyDocument"]))
+    for policy in managed:
+        iam.attach_role_policy(**name, PolicyArn=policy)
+
+    def delete() -> None:
+        for policy in inline:
+            iam.delete_role_policy(**name, PolicyName=policy["PolicyName"])
+        for policy in managed:
+            iam.detach_role_policy(**name, PolicyArn=policy)
+        iam.delete_role(**name)
+
+    return Made(name["RoleName"], delete, {"Arn": made["Role"]["Arn"]})
+
+
+def instance_profile(order: Order) -> Made:
+    iam, asked = order.client("iam"), {"InstanceProfileName": order.name} | order.properties
+    (role_name,) = asked.pop("Roles")
+    made = iam.create_instance_profile(**asked)["InstanceProfile"]
+    name = {"InstanceProfileName": made["InstanceProfileName"]}
+    iam.add_role_to_instance_profile(**name, RoleName=role_name)
+
+    def delete() -> None:
+        iam.remove_role_from_instance_profile(**name, RoleName=role_name)
+        iam.delete_instance_profile(**name)
+
+    return Made(made["InstanceProfileName"], delete, {"Arn": made["Arn"]})
+
+
+def hosted_zone(order: Order) -> Made:
+    route53, asked = order.client("route53"), order.properties
+    config = asked.get("HostedZoneConfig", {}) | {"PrivateZone": True}
+    made = route53.create_hosted_zone(
+        Name=asked["Name"], VPC=asked["VPCs"][0], HostedZoneConfig=config, CallerReference=str(uuid.uuid4())
+    )
+    name = made["HostedZone"]["Id"].rpartition("/")[2]
+    return Made(name, lambda: route53.delete_hosted_zone(Id=name))
+
+
+MAKERS: Makers = {
+    "AWS::EC2::EIP": elastic_ip,
+    "AWS::EC2::EIPAssociation": elastic_ip_association,
+    "AWS::EC2::Instance": instance,
+    "AWS::EC2::LaunchTemplate": launch_template,
+    "AWS::EC2::NetworkInterface": network_interface,
+    "AWS::EC2::PlacementGroup": placement_group,
+    "AWS::EC2::SecurityGroup": security_group,
+    "AWS::EC2::SecurityGroupEgress": egress_rule,
+    "AWS::EC2::SecurityGroupIngress": ingress_rule,
+    "AWS::IAM::InstanceProfile": instance_profile,
+    "AWS::IAM::Role": role,
+    "AWS::Route53::HostedZone": hosted_zone,
+}

@@ -1,0 +1,202 @@
+"""CloudFormation's calls, and the resource types that are its own: nested stacks and wait conditions."""
+
+import json
+import secrets
+import threading
+import time
+from collections.abc import Callable
+from typing import Any
+from urllib.parse import unquote, urlsplit
+
+from moto.core.request import Request
+
+from muster.sandbox import network
+from muster.sandbox.cloud.calls import Call, Handlers, Json, Refusal, arn, backend
+from muster.sandbox.cloud.stacks.stack import STACK, Made, Makers, Order, Stack, read_template
+
+_EVENTS_PER_PAGE = 100
+_SIGNAL_BYTES = 4096
+
+
+class CloudFormation:
+    def __init__(
+        self, makers: Makers, client: Callable[[str, str], Any], pages: dict[str, Callable[[Request], Json]]
+    ) -> None:
+        own = {
+            STACK: self._nested,
+            "AWS::CloudFormation::WaitConditionHandle": self._handle,
+            "AWS::CloudFormation::WaitCondition": self._wait,
+        }
+        self._makers, self._client, self._pages = {**makers, **own}, client, pages
+        self._stacks: list[Stack] = []
+        self._change_sets: dict[str, tuple[Stack, Json, Json]] = {}
+        self._signals: dict[str, list[Json]] = {}
+
+    def handlers(self) -> Handlers:
+        return {
+            ("cloudformation", "CreateChangeSet"): self._create_change_set,
+            ("cloudformation", "DescribeChangeSet"): self._describe_change_set,
+            ("cloudformation", "ExecuteChangeSet"): self._execute_change_set,
+            ("cloudformation", "DescribeStacks"): self._describe_stacks,
+            ("cloudformation", "DescribeStackEvents"): self._describe_events,
+            ("cloudformation", "DescribeStackResource"): self._describe_resource,
+            ("cloudformation", "ListStackResources"): self._list_resources,
+            ("cloudformation", "DeleteStack"): self._delete_stack,
+        }
+
+    def live(self) -> list[Stack]:
+        return [stack for stack in self._stacks if stack.status != "DELETE_COMPLETE"]
+
+    def _find(self, call: Call) -> Stack:
+        name = call.parameters["StackName"]
+        by_name = (stack for stack in self.live() if (stack.name, stack.region) == (name, call.region))
+        if found := next((stack for stack in self._stacks if stack.id == name), None) or next(by_name, None):
+            return found
+        raise Refusal("ValidationError", f"Stack with id {name} does not exist")
+
+    def _template(self, region: str, asked: Json) -> Json:
+        if "TemplateURL" not in asked:
+            return read_template(asked["TemplateBody"])
+        url = urlsplit(asked["TemplateURL"])
+        stored = backend("s3", region).get_object(url.netloc.partition(".s3.")[0], unquote(url.path[1:]))
+        if not stored:
+            raise ValueError("S3 error: The specified key does not exist.")
+        return read_template(stored.value)
+
+    def _create_change_set(self, call: Call) -> Json:
+        asked, name = call.parameters, call.parameters["StackName"]
+        stack = next((stack for stack in self.live() if (stack.name, stack.region) == (name, call.region)), None)
+        if asked.get("ChangeSetType") != "CREATE":
+            raise Refusal("ValidationError", "The sandbox does not model updates.")
+        if stack and stack.status != "REVIEW_IN_PROGRESS":
+            raise Refusal("ValidationError", f"Stack [{name}] already exists and cannot be created again")
+        try:
+            template = self._template(call.region, asked)
+        except ValueError as fault:
+            raise Refusal("ValidationError", str(fault)) from fault
+        given = {parameter["ParameterKey"] for parameter in asked.get("Parameters", ())}
+        declared = template.get("Parameters", {})
+        if wrong := (given - set(declared)) | {key for key in declared if "Default" not in declared[key]} - given:
+            raise Refusal("ValidationError", f"Parameters: {sorted(wrong)} must be declared and have values")
+        if "AWS::IAM::" in json.dumps(template) and not asked.get("Capabilities"):
+            raise Refusal("InsufficientCapabilitiesException", "Requires capabilities : [CAPABILITY_IAM]")
+        if not stack:
+            # As on AWS, a stack under review has no tags yet.
+            self._stacks.append(stack := Stack(name, call.region, self._makers, self._client))
+        identifier = arn("cloudformation", call.region, f"changeSet/{asked['ChangeSetName']}/{secrets.token_hex(8)}")
+        self._change_sets[identifier] = stack, template, asked
+        return {"Id": identifier, "StackId": stack.id}
+
+    def _change_set(self, call: Call) -> tuple[Stack, Json, Json]:
+        if found := self._change_sets.get(call.parameters["ChangeSetName"]):
+            return found
+        raise Refusal("ChangeSetNotFound", f"ChangeSet [{call.parameters['ChangeSetName']}] does not exist")
+
+    def _describe_change_set(self, call: Call) -> Json:
+        stack, template, _ = self._change_set(call)
+        changes = [
+            {"Type": "Resource", "ResourceChange": {"Action": "Add", "LogicalResourceId": key, "ResourceType": it["Type"]}}
+            for key, it in template["Resources"].items()
+        ]
+        return {"StackId": stack.id, "Status": "CREATE_COMPLETE", "ExecutionStatus": "AVAILABLE", "Changes": changes}
+
+    def _execute_change_set(self, call: Call) -> Json:
+        stack, stack.template, asked = self._change_set(call)
+        self._change_sets = {key: other for key, other in self._change_sets.items() if other[0] is not stack}
+        stack.parameters = {it["ParameterKey"]: it["ParameterValue"] for it in asked.get("Parameters", ())}
+        stack.tags = asked.get("Tags", [])
+        stack.enter("CREATE_IN_PROGRESS", "User Initiated")
+        roll_back = asked.get("OnStackFailure", "ROLLBACK") == "ROLLBACK"
+        threading.Thread(target=stack.create, kwargs={"roll_back": roll_back}, daemon=True).start()
+        return {}
+
+    def _delete_stack(self, call: Call) -> Json:
+        stack = self._find(call)
+        if stack.status != "DELETE_IN_PROGRESS":
+            stack.status = "DELETE_IN_PROGRESS"
+            threading.Thread(target=stack.delete, daemon=True).start()
+        return {}
+
+    def _describe_stacks(self, call: Call) -> Json:
+        regional = [stack for stack in self.live() if stack.region == call.region]
+        return {
+            "Stacks": [
+                {
+                    "StackId": stack.id,
+                    "StackName": stack.name,
+                    "ParentId": stack.parent and stack.parent.id,
+                    "CreationTime": stack.created,
+                    "StackStatus": stack.status,
+                    "StackStatusReason": stack.reason or None,
+                    "Tags": stack.tags,
+                    "Parameters": [{"ParameterKey": k, "ParameterValue": v} for k, v in stack.parameters.items()],
+                    "Outputs": [{"OutputKey": key, "OutputValue": value} for key, value in stack.outputs.items()],
+                }
+                for stack in ([self._find(call)] if "StackName" in call.parameters else regional)
+            ]
+        }
+
+    def _describe_events(self, call: Call) -> Json:
+        events = self._find(call).events
+        end = int(call.parameters.get("NextToken", len(events)))
+        start = max(end - _EVENTS_PER_PAGE, 0)
+        return {"StackEvents": events[start:end][::-1], "NextToken": str(start) if start else None}
+
+    def _resources(self, stack: Stack) -> dict[str, Json]:
+        return {event["LogicalResourceId"]: event for event in stack.events if event["PhysicalResourceId"] != stack.id}
+
+    def _list_resources(self, call: Call) -> Json:
+        return {"StackResourceSummaries": list(self._resources(self._find(call)).values())}
+
+    def _describe_resource(self, call: Call) -> Json:
+        stack, logical_id = self._find(call), call.parameters["LogicalResourceId"]
+        if not (resource := self._resources(stack).get(logical_id)):
+            raise Refusal("ValidationError", f"Resource {logical_id} does not exist for stack {stack.name}")
+        metadata = json.dumps(stack.resolve(stack.resources[logical_id].get("Metadata", {})))
+        return {"StackResourceDetail": resource | {"Metadata": metadata}}
+
+    def _nested(self, order: Order) -> Made:
+        parent = order.stack
+        stack = Stack(order.name, parent.region, self._makers, self._client, parent, tags=parent.tags)
+        stack.template = self._template(parent.region, order.properties)
+        stack.parameters = {key: str(value) for key, value in order.properties.get("Parameters", {}).items()}
+        self._stacks.append(stack)
+
+        def delete() -> None:
+            stack.delete()
+            if stack.status != "DELETE_COMPLETE":
+                raise ValueError(f"Embedded stack {stack.id} was not successfully deleted")
+
+        # Recorded at once, so that it is deleted even if it fails.
+        parent.made[order.logical_id] = Made(stack.id, delete)
+        stack.enter("CREATE_IN_PROGRESS")
+        stack.create(roll_back=False)
+        if stack.status != "CREATE_COMPLETE":
+            raise ValueError(f"Embedded stack {stack.id} was not successfully created: {stack.reason}")
+        return Made(stack.id, delete, {f"Outputs.{key}": value for key, value in stack.outputs.items()})
+
+    def _handle(self, _: Order) -> Made:
+        path = f"/wait/{secrets.token_hex(16)}"
+        signals = self._signals[network.ENDPOINT + path] = []
+
+        def receive(request: Request) -> Json:
+            # The URL is signed for an empty content type.
+            if request.method == "PUT" and not request.content_type and len(request.data) <= _SIGNAL_BYTES:
+                signals.append(json.loads(request.data))
+            return {}
+
+        self._pages[path] = receive
+        return Made(network.ENDPOINT + path)
+
+    def _wait(self, order: Order) -> Made:
+        signals = self._signals[order.properties["Handle"]]
+        deadline = time.monotonic() + int(order.properties["Timeout"])
+        while not signals:
+            if order.stack.cancelled.wait(0.05):
+                raise ValueError("Resource creation cancelled")
+            if time.monotonic() > deadline:
+                raise ValueError("WaitCondition timed out. Received 0 conditions when expecting 1")
+        if signals[0]["Status"] != "SUCCESS":
+            reason, sender = signals[0]["Reason"], signals[0]["UniqueId"]
+            raise ValueError(f"WaitCondition received failed message: '{reason}' for uniqueId: {sender}")
+        return Made(order.name)

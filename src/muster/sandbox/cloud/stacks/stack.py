@@ -1,0 +1,185 @@
+"""One stack: its resources made in order, rolled back on failure and deleted in reverse, with an event for each step."""
+
+import graphlib
+import json
+import threading
+import traceback
+import uuid
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from datetime import UTC, datetime
+from typing import Any
+
+from botocore.exceptions import BotoCoreError, ClientError
+from moto.utilities.utils import get_partition
+
+from muster.sandbox.cloud.calls import ACCOUNT, Json, arn
+from muster.sandbox.cloud.stacks import intrinsics
+
+STACK = "AWS::CloudFormation::Stack"
+_WAIT = "AWS::CloudFormation::WaitCondition"
+
+
+@dataclass(frozen=True)
+class Made:
+    """A resource that exists."""
+
+    ref: str
+    delete: Callable[[], object] = lambda: None
+    attributes: Json = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Order:
+    """What a maker is given: a resource's resolved properties, and where it belongs."""
+
+    stack: "Stack"
+    logical_id: str
+    properties: Json
+
+    @property
+    def name(self) -> str:
+        """A physical name as CloudFormation makes them up."""
+        return f"{self.stack.name[:25]}-{self.logical_id[:24]}-{uuid.uuid4().hex[:12]}"
+
+    def client(self, service: str) -> Any:
+        return self.stack.client(service, self.stack.region)
+
+
+Makers = Mapping[str, Callable[[Order], Made]]
+
+
+@dataclass
+class Stack:
+    name: str
+    region: str
+    makers: Makers
+    client: Callable[[str, str], Any]
+    parent: "Stack | None" = None
+    template: Json = field(default_factory=dict)
+    parameters: dict[str, str] = field(default_factory=dict)
+    tags: list[Json] = field(default_factory=list)
+    status: str = "REVIEW_IN_PROGRESS"
+    reason: str = ""
+    made: dict[str, Made] = field(default_factory=dict)
+    events: list[Json] = field(default_factory=list)
+    outputs: Json = field(default_factory=dict)
+    created: datetime = field(default_factory=lambda: datetime.now(UTC))
+    cancelled: threading.Event = field(default_factory=threading.Event)
+
+    def __post_init__(self) -> None:
+        self.id = arn("cloudformation", self.region, f"stack/{self.name}/{uuid.uuid4()}")
+        self._busy = threading.Lock()
+
+    @property
+    def resources(self) -> dict[str, Json]:
+        return dict(self.template.get("Resources", {}))
+
+    def resolve(self, node: Any) -> Any:
+        return intrinsics.resolve(node, self._look_up)
+
+    def create(self, *, roll_back: bool) -> None:
+        with self._busy:
+            for logical_id in self._order():
+                if not self._step(logical_id, "CREATE", self._make):
+                    failure = f"The following resource(s) failed to create: [{logical_id}]."
+                    if roll_back and not self.cancelled.is_set():
+                        self.enter("ROLLBACK_IN_PROGRESS", failure)
+                        self.enter("ROLLBACK_COMPLETE" if self._unmake(keep=("Retain",)) else "ROLLBACK_FAILED")
+                    elif not self.cancelled.is_set():
+                        self.enter("CREATE_FAILED", failure)
+                    return
+            self.outputs = {key: self.resolve(it["Value"]) for key, it in self.template.get("Outputs", {}).items()}
+            if not self.cancelled.is_set():
+                self.enter("CREATE_COMPLETE")
+
+    def delete(self) -> None:
+        self.cancelled.set()
+        self.enter("DELETE_IN_PROGRESS")
+        with self._busy:
+            self.enter("DELETE_COMPLETE" if self._unmake(keep=("Retain", "RetainExceptOnCreate")) else "DELETE_FAILED")
+
+    def enter(self, status: str, reason: str = "") -> None:
+        self._record(self.name, STACK, self.id, status, reason)
+        self.status, self.reason = status, reason
+
+    def _order(self) -> list[str]:
+        resources, graph = self.resources, graphlib.TopologicalSorter[str]()
+        for logical_id, resource in resources.items():
+            named = resource.get("DependsOn", [])
+            needed = [*intrinsics.references(resource), *([named] if isinstance(named, str) else named)]
+            graph.add(logical_id, *(name for name in needed if name in resources))
+        # CloudFormation would wait for a signal while it makes the rest.
+        ordered = list(graph.static_order())
+        late: set[str] = set()
+        for logical_id in ordered:
+            if resources[logical_id]["Type"] == _WAIT or late & set(intrinsics.references(resources[logical_id])):
+                late.add(logical_id)
+        return sorted(ordered, key=late.__contains__)
+
+    def _make(self, logical_id: str) -> None:
+        resource = self.resources[logical_id]
+        if self.cancelled.is_set():
+            raise ValueError("Resource creation cancelled")
+        if resource["Type"] not in self.makers:
+            raise ValueError(f"the sandbox does not model {resource['Type']}")
+        order = Order(self, logical_id, self.resolve(resource.get("Properties", {})))
+        self.made[logical_id] = self.makers[resource["Type"]](order)
+
+    def _unmake(self, keep: tuple[str, ...]) -> bool:
+        for logical_id in reversed(list(self.made)):
+            resource = self.resources[logical_id]
+            if resource.get("DeletionPolicy") in keep:
+                self._record(logical_id, resource["Type"], self.made[logical_id].ref, "DELETE_SKIPPED")
+            elif not self._step(logical_id, "DELETE", lambda name: self.made[name].delete()):
+                return False
+            del self.made[logical_id]
+        return True
+
+    def _step(self, logical_id: str, verb: str, action: Callable[[str], object]) -> bool:
+        def record(outcome: str, reason: str = "") -> None:
+            physical_id = self.made[logical_id].ref if logical_id in self.made else ""
+            self._record(logical_id, self.resources[logical_id]["Type"], physical_id, f"{verb}_{outcome}", reason)
+
+        record("IN_PROGRESS")
+        try:
+            action(logical_id)
+        except Exception as failure:
+            if not isinstance(failure, (ClientError, BotoCoreError, ValueError)):
+                traceback.print_exc()
+            record("FAILED", str(failure))
+            return False
+        record("COMPLETE")
+        return True
+
+    def _record(self, logical_id: str, kind: str, physical_id: str, status: str, reason: str = "") -> None:
+        event = {"StackId": self.id, "StackName": self.name, "EventId": str(uuid.uuid4()), "Timestamp": datetime.now(UTC)}
+        event |= {"LogicalResourceId": logical_id, "PhysicalResourceId": physical_id, "ResourceType": kind}
+        self.events.append(event | {"ResourceStatus": status, "ResourceStatusReason": reason or None})
+
+    def _look_up(self, name: str) -> Any:
+        partition = get_partition(self.region)
+        pseudo = {"AccountId": ACCOUNT, "Partition": partition, "Region": self.region, "StackId": self.id}
+        pseudo |= {"StackName": self.name, "URLSuffix": "amazonaws.com.cn" if partition == "aws-cn" else "amazonaws.com"}
+        logical_id, _, attribute = name.partition(".")
+        if name.startswith("AWS::"):
+            return pseudo[name.removeprefix("AWS::")]
+        if declared := self.template.get("Parameters", {}).get(name):
+            value = self.parameters.get(name, declared.get("Default"))
+            return value.split(",") if "List" in declared["Type"] else value
+        if logical_id not in self.made or (attribute and attribute not in self.made[logical_id].attributes):
+            raise ValueError(f"Template error: {name} is not known to the sandbox")
+        return self.made[logical_id].attributes[attribute] if attribute else self.made[logical_id].ref
+
+
+def read_template(text: str | bytes) -> Json:
+    """Parse a template, and hold it to CloudFormation's quotas."""
+    template: Json = json.loads(text)
+    for section, most in (("Resources", 500), ("Parameters", 200), ("Outputs", 200)):
+        if len(template.get(section, ())) > most:
+            raise ValueError(f"Template format error: Number of {section.lower()} exceeds the maximum allowed, {most}")
+    if len(text) > 1_000_000:
+        raise ValueError("Template may not exceed 1000000 bytes in size.")
+    if "Conditions" in template or "Transform" in template:
+        raise ValueError("the sandbox does not model conditions or transforms")
+    return template
