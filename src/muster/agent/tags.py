@@ -7,7 +7,6 @@ CLUSTER = "muster:cluster"
 ROLE = "muster:role"
 QUEUE = "muster:queue"
 RESOURCE = "muster:compute-resource"
-VERSION = "muster:version"
 
 HEAD_ROLE = "head"
 COMPUTE_ROLE = "compute"

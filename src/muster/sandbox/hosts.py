@@ -26,10 +26,13 @@ def mount(*arguments: str | Path) -> None:
 class Rack:
     """All that the hosts share. Disks live in memory, under the working directory, and vanish with the daemon."""
 
-    def __init__(self, packages: Path, pycache: Path, *, several_users: bool) -> None:
+    def __init__(self, packages: Path, *, several_users: bool) -> None:
         self.several_users = several_users
         # The kernel kills an instance when the thread that started it ends, so one lasting thread starts them all.
         self.starter = ThreadPoolExecutor(1)
+        # Packages that were never installed have no bytecode, so the instances share what they compile.
+        pycache = packages.with_name(f"{packages.name}.pycache")
+        pycache.mkdir(exist_ok=True)
         for name, source in (("packages", packages), ("pycache", pycache), ("exports", Path("exports"))):
             Path(name).mkdir()
             mount("--bind", source, name)
@@ -37,6 +40,16 @@ class Rack:
         network.create(Path("packages"))
         standins.install(self._overlay(Path("standins"), "packages"))
         subprocess.run(["umount", "standins/root"], check=True)
+        self.authorized_key = self._workstation()
+
+    def _workstation(self) -> str:
+        """Furnish a root from which the owner's ssh runs, and give its public key."""
+        root = self._overlay(Path("workstation"), "standins/changes:packages")
+        mount("--rbind", "/dev", root / "dev")
+        (root / "etc/passwd").write_text("root:x:0:0::/root:/bin/sh\n")
+        keygen = ["ssh-keygen", "-q", "-t", "ed25519", "-N", "", "-C", "sandbox", "-f", "/key"]
+        subprocess.run(["unshare", f"--root={root}", *keygen], check=True)
+        return (root / "key.pub").read_text().strip()
 
     def disk(self, name: str, identity: personal.Identity) -> Path:
         root = self._overlay(Path("disks", name), "standins/changes:packages")

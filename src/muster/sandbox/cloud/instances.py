@@ -34,11 +34,11 @@ def private_domain(region: str) -> str:
 
 
 class Instances:
-    def __init__(self, rack: Rack, lock: threading.RLock, authorized_key: str) -> None:
+    def __init__(self, rack: Rack, lock: threading.RLock) -> None:
         self.machines: dict[str, Machine] = {}
         self.default_users: dict[str, str] = {}
         """By image id."""
-        self._rack, self._lock, self._authorized_key = rack, lock, authorized_key
+        self._rack, self._lock = rack, lock
         self._replies: dict[str, tuple[Json, Json]] = {}
 
     def handlers(self) -> Handlers:
@@ -132,7 +132,7 @@ class Instances:
             address=record.private_ip,
             domain=private_domain(launch.region),
             user=self.default_users[record.image_id],
-            authorized_key=self._authorized_key,
+            authorized_key=self._rack.authorized_key,
             user_data=launch.user_data,
             cores=hardware.cores,
             threads_per_core=hardware.threads_per_core,

@@ -19,8 +19,7 @@ _FOLDERS = ("etc/exports.d", "opt/slurm/etc", "opt/intel", "opt/parallelcluster/
 _FOLDERS += ("usr/local/bin", "usr/local/sbin", "var/lib/munge", "var/log/munge", ".sandbox/exports", ".sandbox/pycache")
 _LINKS = {
     NODE_PYTHON: "/usr/bin/python3",
-    "opt/slurm/sbin/slurmctld": "/usr/sbin/slurmctld",
-    "etc/slurm/gres.conf": "/opt/slurm/etc/gres.conf",
+    "etc/slurm/head.conf": "/opt/slurm/etc/head.conf",
     "etc/mtab": "/proc/self/mounts",
     "etc/profile": "/usr/share/base-files/profile",
     "etc/systemd/system/multi-user.target.wants/ssh.service": "/usr/lib/systemd/system/ssh.service",

@@ -37,6 +37,8 @@ class CloudFormation:
             ("cloudformation", "CreateChangeSet"): self._create_change_set,
             ("cloudformation", "DescribeChangeSet"): self._describe_change_set,
             ("cloudformation", "ExecuteChangeSet"): self._execute_change_set,
+            ("cloudformation", "ListChangeSets"): self._list_change_sets,
+            ("cloudformation", "GetTemplate"): lambda call: {"TemplateBody": json.dumps(self._find(call).template)},
             ("cloudformation", "DescribeStacks"): self._describe_stacks,
             ("cloudformation", "DescribeStackEvents"): self._describe_events,
             ("cloudformation", "DescribeStackResource"): self._describe_resource,
@@ -99,6 +101,10 @@ class CloudFormation:
             for key, it in template["Resources"].items()
         ]
         return {"StackId": stack.id, "Status": "CREATE_COMPLETE", "ExecutionStatus": "AVAILABLE", "Changes": changes}
+
+    def _list_change_sets(self, call: Call) -> Json:
+        stack = self._find(call)
+        return {"Summaries": [asked for owner, _, asked in self._change_sets.values() if owner is stack]}
 
     def _execute_change_set(self, call: Call) -> Json:
         stack, stack.template, asked = self._change_set(call)

@@ -1,0 +1,47 @@
+"""The files in which users' scripts look up what kind of node they are on, under ParallelCluster's names."""
+
+from __future__ import annotations
+
+import shlex
+from pathlib import Path
+
+from muster.agent import layout, metadata
+from muster.agent.boot import system
+from muster.agent.boot.node import Node
+
+_CFNCONFIG = Path("/etc/parallelcluster/cfnconfig")
+_LINK = Path("/opt/parallelcluster/cfnconfig")
+
+
+def write(node: Node) -> None:
+    manifest, setup = node.manifest, node.setup
+    slots = "vcpus" if setup.multithreading else "cores"
+    values = {
+        "stack_name": manifest.cluster,
+        "cfn_region": manifest.region,
+        "cfn_scheduler": "slurm",
+        "cfn_scheduler_slots": slots,
+        "cfn_instance_slots": str(setup.slots),
+        "cfn_ephemeral_dir": setup.scratch_dir,
+        "cfn_ebs_shared_dirs": "",
+        "cfn_proxy": "NONE",
+        "cfn_cluster_user": manifest.user,
+        "cfn_node_type": "HeadNode" if node.is_head else "ComputeFleet",
+    }
+    if node.is_head:
+        values["cfn_volume"] = ""
+    else:
+        domain = (metadata.get("local-hostname") or "").split()[0].partition(".")[2]
+        values["cfn_head_node"] = f"ip-{manifest.head_address.replace('.', '-')}.{domain}"
+        values["cfn_head_node_private_ip"] = manifest.head_address
+        values["cfn_scheduler_queue_name"] = setup.queue
+    lines = [f"{name}={shlex.quote(value)}" for name, value in values.items()]
+    for hook in ("preinstall", "postinstall", "postupdate"):
+        lines += [f"cfn_{hook}=NONE", f"cfn_{hook}_args=()"]
+    system.write(_CFNCONFIG, "".join(f"{line}\n" for line in lines))
+    if not _LINK.is_symlink():
+        _LINK.unlink(missing_ok=True)
+        _LINK.symlink_to(_CFNCONFIG)
+    slurm_first = f'export PATH="{layout.SLURM_BIN}:$PATH" MANPATH="{layout.SLURM}/share/man:${{MANPATH:-}}"\n'
+    system.write("/etc/profile.d/slurm.sh", slurm_first)
+    system.write("/etc/profile.d/slurm.csh", f"set path = ({layout.SLURM_BIN} $path)\n")

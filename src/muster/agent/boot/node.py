@@ -1,0 +1,66 @@
+"""The node that is booting. Each fact is fetched when a step first needs it."""
+
+from __future__ import annotations
+
+import hashlib
+from functools import cached_property
+from typing import Any
+
+from muster.agent import layout, metadata
+from muster.agent.boot.system import BootError
+from muster.agent.manifest import FORMAT, Manifest, codec
+from muster.agent.manifest.launch import Artifact, Launch, Release
+from muster.agent.manifest.nodes import NodeSetup
+
+
+class Node:
+    def __init__(self) -> None:
+        self.launch = codec.loads(Launch, layout.LAUNCH.read_text())
+        self.is_head = self.launch.role == "head"
+        self.first_boot = not layout.BOOTED.exists()
+
+    @cached_property
+    def release(self) -> Release:
+        return codec.loads(Release, layout.RELEASE.read_text())
+
+    @cached_property
+    def manifest(self) -> Manifest:
+        if self.release.manifest and not layout.MANIFEST.exists():
+            manifest = codec.loads(Manifest, self.fetch(self.release.manifest).decode(), self.release.values)
+        else:
+            manifest = codec.loads(Manifest, layout.MANIFEST.read_text())
+        if manifest.format > FORMAT:
+            raise BootError(f"the manifest has format {manifest.format}, and this agent reads up to {FORMAT}")
+        return manifest
+
+    @property
+    def setup(self) -> NodeSetup:
+        return self.manifest.head if self.is_head else self.manifest.compute[self.launch.group]
+
+    @cached_property
+    def instance_id(self) -> str:
+        return metadata.get("instance-id") or ""
+
+    @cached_property
+    def address(self) -> str:
+        return metadata.get("local-ipv4") or ""
+
+    @cached_property
+    def networks(self) -> list[str]:
+        """The CIDR blocks of the VPC."""
+        return (metadata.get(f"network/interfaces/macs/{metadata.get('mac')}/vpc-ipv4-cidr-blocks") or "").split()
+
+    def client(self, service: Any) -> Any:
+        import boto3
+        from botocore.config import Config
+
+        # The regional endpoint is the one that a VPC's gateway endpoint for S3 serves.
+        s3: Any = {"us_east_1_regional_endpoint": "regional"}
+        config = Config(self.launch.region, connect_timeout=10, retries={"mode": "standard", "max_attempts": 8}, s3=s3)
+        return boto3.client(service, config=config)
+
+    def fetch(self, artifact: Artifact) -> bytes:
+        body: bytes = self.client("s3").get_object(Bucket=self.release.bucket, Key=artifact.key)["Body"].read()
+        if hashlib.sha256(body).hexdigest() != artifact.sha256:
+            raise BootError(f"s3://{self.release.bucket}/{artifact.key} does not have the hash that the stack gives")
+        return body

@@ -1,0 +1,61 @@
+"""The systemd units of a node.
+
+Only `muster-boot` is enabled. It starts the others, so that after a reboot they come up in the same order as at first.
+"""
+
+from __future__ import annotations
+
+from muster.agent import layout
+from muster.agent.boot.node import Node
+from muster.agent.boot.system import BootError, run, succeeds, write
+
+_LIMITS = ("LimitNOFILE=131072", "LimitMEMLOCK=infinity", "LimitSTACK=infinity", "TasksMax=infinity")
+_SERVICES = {
+    "muster-boot": ("Type=oneshot", "RemainAfterExit=yes", f"ExecStart={layout.AGENT} boot"),
+    "muster-fleet": (f"ExecStart={layout.AGENT} fleet run", "Restart=always", "RestartSec=2"),
+    "slurmctld": (f"ExecStart={layout.SLURM}/sbin/slurmctld -D", "Restart=on-failure", "RestartSec=5", *_LIMITS),
+    # The node's host name is its Slurm name. Stopping slurmd must not kill the jobs that it started.
+    "slurmd": (f"ExecStart={layout.SLURM}/sbin/slurmd -D", "KillMode=process", "Delegate=yes", *_LIMITS),
+}
+
+
+def unit_files() -> dict[str, str]:
+    return {
+        f"{name}.service": "\n".join(
+            (
+                *("[Unit]", f"Description={name}", "Wants=network-online.target", "After=network-online.target"),
+                *("", "[Service]", *settings),
+                *("", "[Install]", "WantedBy=multi-user.target", ""),
+            )
+        )
+        for name, settings in _SERVICES.items()
+    }
+
+
+def boot_again_after_reboot(node: Node) -> None:
+    """User data runs only once."""
+    if node.first_boot:
+        for name, text in unit_files().items():
+            write(f"/etc/systemd/system/{name}", text)
+        run("systemctl", "daemon-reload")
+        run("systemctl", "enable", "muster-boot")
+
+
+def start(name: str, verb: str = "start") -> None:
+    try:
+        run("systemctl", verb, name)
+    except BootError as fault:
+        raise BootError(f"{name} did not start", journal(name) or fault.evidence) from fault
+
+
+def is_active(name: str) -> bool:
+    return succeeds("systemctl", "is-active", "--quiet", name)
+
+
+def exists(name: str) -> bool:
+    return succeeds("systemctl", "cat", name)
+
+
+def journal(name: str) -> str:
+    command = ("journalctl", "--no-pager", "--unit", name, "--lines", "15")
+    return run(*command) if succeeds(*command) else ""

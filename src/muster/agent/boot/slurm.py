@@ -1,0 +1,71 @@
+"""Slurm's files and daemons, and the fleet's."""
+
+from __future__ import annotations
+
+import socket
+from pathlib import Path
+
+from muster.agent import layout
+from muster.agent.boot import services
+from muster.agent.boot.node import Node
+from muster.agent.boot.system import BootError, directory, succeeds, tail, wait_for, write
+from muster.agent.fleet import hooks
+
+_START_SECONDS = 120
+
+
+def configure(node: Node) -> None:
+    # Later boots keep what the administrator, or a script, has made of the files.
+    if node.first_boot:
+        for name, text in node.manifest.slurm_files.items():
+            write(layout.SLURM_ETC / name, text)
+        for kind in ("prolog", "epilog"):
+            # Slurm fails a job if the pattern for these matches nothing.
+            write(layout.SLURM_ETC / f"scripts/{kind}.d/90_nothing", "#!/bin/sh\n", 0o755)
+    host = socket.gethostname().partition(".")[0]
+    write(layout.SLURM_ETC / "head.conf", f"SlurmctldHost={host}({node.address})\n")
+    directory(layout.SLURM_STATE, 0o700, "slurm")
+    if not layout.JOB_LOG.exists():
+        write(layout.JOB_LOG, "", 0o644, "slurm")
+    hooks.install(node.manifest)
+
+
+def start_controller(node: Node) -> None:
+    services.start("slurmctld")
+    if not wait_for(lambda: _last_words(layout.SLURMCTLD_LOG, "slurmctld") or _controller_answers(), _START_SECONDS):
+        raise BootError(f"slurmctld did not answer within {_START_SECONDS} s", tail(layout.SLURMCTLD_LOG))
+
+
+def _controller_answers() -> bool:
+    # Slurm's clients retry for many seconds, so the port is tried first.
+    return _listens(layout.SLURMCTLD_PORT) and succeeds(layout.SLURM_BIN / "scontrol", "ping")
+
+
+def _listens(port: int) -> bool:
+    with socket.socket() as probe:
+        return probe.connect_ex(("127.0.0.1", port)) == 0
+
+
+def _last_words(log: Path, service: str) -> bool:
+    """Raise if a daemon has given up. One that cannot read its configuration says so before it opens its log."""
+    said = services.journal(service) or tail(log)
+    if fatal := [line for line in said.splitlines() if "fatal:" in line]:
+        errors = [line for line in said.splitlines() if "error:" in line and "more than once" not in line]
+        cause = "; ".join(line.partition(": ")[2] for line in (*errors[:1], fatal[-1]))
+        raise BootError(f"{service} stopped: {cause}", said)
+    return False
+
+
+def start_daemon(node: Node) -> None:
+    directory("/var/spool/slurmd")
+    services.start("slurmd")
+    if not wait_for(lambda: _listens(layout.SLURMD_PORT) or _last_words(layout.SLURMD_LOG, "slurmd"), _START_SECONDS):
+        raise BootError(f"slurmd did not start within {_START_SECONDS} s", tail(layout.SLURMD_LOG))
+
+
+def start_fleet(node: Node) -> None:
+    services.start("muster-fleet")
+
+
+def await_static_nodes(node: Node) -> None:
+    pass

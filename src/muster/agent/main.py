@@ -1,0 +1,32 @@
+"""`muster-agent boot` and `muster-agent fleet ...`."""
+
+from __future__ import annotations
+
+import os
+import sys
+
+from muster.agent import layout
+
+
+def main() -> int:
+    command, *arguments = sys.argv[1:] or [""]
+    if command == "boot":
+        from muster.agent.boot import boot
+
+        return boot()
+    if command == "fleet":
+        from muster.agent import fleet
+
+        if arguments == ["run"]:
+            _write_output_to(layout.LOGS / "fleet.log")
+        return fleet.main(arguments)
+    print("usage: muster-agent boot | fleet ...", file=sys.stderr)
+    return 2
+
+
+def _write_output_to(log: os.PathLike[str]) -> None:
+    # systemd can do this only from version 240, which RHEL 8 and Amazon Linux 2 lack.
+    descriptor = os.open(log, os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o640)
+    for stream in (1, 2):
+        os.dup2(descriptor, stream)
+    sys.stdout.reconfigure(line_buffering=True)  # type: ignore[union-attr]

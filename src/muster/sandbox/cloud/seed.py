@@ -1,0 +1,151 @@
+"""Make what a cluster file names (subnets, keys, images, roles) exist under the same ids, so that it runs unedited."""
+
+import json
+from collections import Counter
+from collections.abc import Callable
+from typing import Any
+from unittest import mock
+
+import msgspec
+from moto.ec2.models.amis import Ami
+from moto.ec2.models.instance_types import INSTANCE_TYPE_OFFERINGS
+
+from muster.facts import SYSTEMS
+from muster.facts.systems import IMAGE_RELEASE
+from muster.sandbox.cloud.calls import Json, backend
+from muster.sandbox.cloud.instances import Instances
+
+_AMAZON = "137112412989"
+_TRUST = {"Effect": "Allow", "Principal": {"Service": "ec2.amazonaws.com"}, "Action": "sts:AssumeRole"}
+# The sandbox cannot know what the owner's own policies grant, and supposes that it is enough.
+_ANYTHING = json.dumps({"Version": "2012-10-17", "Statement": [{"Effect": "Allow", "Action": "*", "Resource": "*"}]})
+
+
+class Wishes(msgspec.Struct, frozen=True):
+    region: str
+    system: str
+    architecture: str
+    names: dict[str, list[str]]
+    """As `muster.blueprint.references` gives them."""
+    spreads: list[list[str]]
+    """Sets of subnets that must lie in different zones."""
+
+
+class Seeder:
+    def __init__(self, instances: Instances) -> None:
+        self._instances = instances
+        self._vpcs: dict[str, Any] = {}
+        self._made: set[tuple[str, str, str]] = set()
+
+    def grant(self, wishes: Wishes) -> None:
+        makers: dict[str, Callable[[Wishes, str], object]] = {
+            "subnets": self._subnet,
+            "security_groups": self._security_group,
+            "key_pairs": lambda wishes, name: backend("ec2", wishes.region).create_key_pair(name, "ed25519", {}),
+            "elastic_ips": lambda wishes, name: backend("ec2", wishes.region).allocate_address("vpc", address=name),
+            "buckets": _bucket,
+            "policies": _policy,
+            "roles": _role,
+            "instance_profiles": _instance_profile,
+        }
+        for table, make in makers.items():
+            for name in wishes.names.get(table, ()):
+                if (key := (wishes.region, table, name)) not in self._made:
+                    make(wishes, name)
+                    self._made.add(key)
+        system = SYSTEMS[wishes.system]
+        official = system.image_pattern(wishes.architecture).replace("3.*", IMAGE_RELEASE).replace("*", " sandbox")
+        self._image(wishes, f"ami-{sum(official.encode()):05x}{list(SYSTEMS).index(system.name):012x}", official)
+        for name in wishes.names.get("images", ()):
+            self._image(wishes, name, name)
+
+    def vpc(self, region: str) -> Any:
+        """Each region has one, so that all instances fit on one bridge."""
+        if region not in self._vpcs:
+            ec2 = backend("ec2", region)
+            vpc = self._vpcs[region] = ec2.create_vpc(f"10.{len(self._vpcs) + 1}.0.0/16")
+            vpc.enable_dns_hostnames = True
+            (routes,) = ec2.describe_route_tables(filters={"vpc-id": [vpc.id]})
+            # A transit gateway stands for "AWS can be reached, somehow", which is true here.
+            gateway = ec2.create_transit_gateway(None, {}, [])
+            ec2.create_route(routes.id, "0.0.0.0/0", transit_gateway_id=gateway.id)
+        return self._vpcs[region]
+
+    def _subnet(self, wishes: Wishes, name: str) -> None:
+        ec2, vpc = backend("ec2", wishes.region), self.vpc(wishes.region)
+        existing = {subnet.id: subnet for subnet in ec2.describe_subnets(filters={"vpc-id": [vpc.id]})}
+        siblings = {other for spread in wishes.spreads if name in spread for other in spread if other in existing}
+        taken = {existing[other].availability_zone_id for other in siblings}
+        offers = Counter(
+            offer["Location"]
+            for offer in INSTANCE_TYPE_OFFERINGS["availability-zone-id"].get(wishes.region, ())
+            if offer["InstanceType"] in wishes.names.get("instance_types", ())
+        )
+        zones = [zone.zone_id for zone in ec2.describe_availability_zones()]
+        zone = max(zones, key=lambda zone: (zone not in taken, offers[zone]))
+        with mock.patch("moto.ec2.models.subnets.random_subnet_id", return_value=name):
+            block = vpc.cidr_block.replace(".0.0/16", f".{4 * len(existing)}.0/22")
+            ec2.create_subnet(vpc.id, block, availability_zone_id=zone).map_public_ip_on_launch = False
+
+    def _security_group(self, wishes: Wishes, name: str) -> None:
+        ec2, vpc = backend("ec2", wishes.region), self.vpc(wishes.region)
+        with mock.patch("moto.ec2.models.security_groups.random_security_group_id", return_value=name):
+            ec2.create_security_group(name, "Named in a cluster file", vpc.id)
+        for allow in (ec2.authorize_security_group_ingress, ec2.authorize_security_group_egress):
+            allow(name, "-1", None, None, [{"CidrIp": vpc.cidr_block}], source_groups=[{"GroupId": name}])
+
+    def _image(self, wishes: Wishes, name: str, title: str) -> None:
+        ec2, system = backend("ec2", wishes.region), SYSTEMS[wishes.system]
+        built = {"parallelcluster:os": system.name, "parallelcluster:version": IMAGE_RELEASE}
+        ec2.amis[name] = Ami(
+            ec2,
+            name,
+            name=title,
+            architecture=wishes.architecture,
+            virtualization_type="hvm",
+            root_device_type="ebs",
+            root_device_name=system.root_device,
+            region_name=f"{wishes.region}a",
+            tags=built | {"parallelcluster:build_status": "available"},
+            **({} if name == title else {"owner_id": _AMAZON, "owner_alias": "amazon", "public": True}),
+        )
+        self._instances.default_users[name] = system.default_user
+
+
+def _bucket(wishes: Wishes, name: str) -> None:
+    s3 = backend("s3", wishes.region)
+    if name not in s3.buckets:
+        s3.create_bucket(name, wishes.region)
+        s3.put_bucket_versioning(name, "Enabled")
+
+
+def _path_and_name(arn: str) -> tuple[str, str]:
+    _, *folders, name = arn.split(":", 5)[5].split("/")
+    return "/".join(["", *folders, ""]), name
+
+
+def _policy(wishes: Wishes, arn: str) -> None:
+    iam, (path, name) = backend("iam", wishes.region), _path_and_name(arn)
+    document: Json = json.loads(_ANYTHING)
+    if ":aws:policy/" in arn:
+        from moto.iam.aws_managed_policies import aws_managed_policies_data
+
+        document = json.loads(aws_managed_policies_data).get(name, {}).get("Document", document)
+    if arn not in iam.managed_policies:
+        policy = iam.create_policy("", path, _ANYTHING, f"{name}-{len(iam.managed_policies)}", [])
+        policy.document = json.dumps(document)
+        iam.managed_policies[arn] = policy
+
+
+def _role(wishes: Wishes, arn: str) -> None:
+    iam, (path, name) = backend("iam", wishes.region), _path_and_name(arn)
+    if name not in {role.name for role in iam.roles.values()}:
+        trust = json.dumps({"Version": "2012-10-17", "Statement": [_TRUST]})
+        iam.create_role(name, trust, path, None, "", [], None).put_policy("assumed", _ANYTHING)
+
+
+def _instance_profile(wishes: Wishes, arn: str) -> None:
+    iam, (path, name) = backend("iam", wishes.region), _path_and_name(arn)
+    if name not in iam.instance_profiles:
+        _role(wishes, arn)
+        iam.create_instance_profile(name, path, [name], [])

@@ -1,0 +1,145 @@
+"""The user's side of the sandbox: start it, point a session at it, enter its network, stop it."""
+
+import fcntl
+import http.client
+import importlib.util
+import json
+import os
+import select
+import shutil
+import signal
+import socket
+import sys
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+from muster.blueprint import Blueprint, references
+from muster.errors import MusterError
+from muster.sandbox import namespaces
+from muster.sandbox.image import apt, packages
+from muster.sandbox.record import Record, running, state_folder
+
+_MOTO_SETTINGS = {"MOTO_EC2_LOAD_DEFAULT_AMIS": "false", "AWS_EC2_METADATA_DISABLED": "true"}
+
+
+class Sandbox:
+    """A running sandbox. One serves all the clusters of a MUSTER_HOME, as an account does."""
+
+    def __init__(self, record: Record, folder: Path) -> None:
+        self.record, self.folder = record, folder
+        self.endpoint = f"http://127.0.0.1:{record.port}"
+
+    def provide_for(self, blueprint: Blueprint, region: str) -> None:
+        """Create what the file names."""
+        if blueprint.system:
+            wishes = {
+                "region": region,
+                "system": blueprint.system.name,
+                "architecture": blueprint.architecture,
+                "names": {table: list(names) for table, names in references(blueprint).items()},
+                "spreads": [queue.subnets for queue in blueprint.queues],
+            }
+            self.ask("seed", wishes)
+
+    def ssh_command(self) -> list[str]:
+        """The image's ssh, run on the sandbox's network with a key that every instance accepts."""
+        daemon = Path(f"/proc/{self.record.pid}")
+        enter = ["--target", str(self.record.pid), "--user", "--net", "--mount", "--pid", "--preserve-credentials"]
+        root = [f"--root={daemon}/cwd/workstation/root", f"--wd={daemon}/cwd/workstation/root"]
+        trusting = ["-oStrictHostKeyChecking=no", "-oUserKnownHostsFile=/dev/null", "-oLogLevel=ERROR"]
+        nsenter = shutil.which("nsenter", path=namespaces.PATH) or "nsenter"
+        return [nsenter, *enter, *root, "/usr/bin/ssh", "-F/dev/null", "-i/key", *trusting]
+
+    def ask(self, page: str, question: object = None) -> Any:
+        """Call one of the daemon's own pages."""
+        connection = http.client.HTTPConnection("127.0.0.1", self.record.port)
+        try:
+            connection.request("POST", f"/{self.record.key}/{page}", json.dumps(question))
+            reply = connection.getresponse()
+            if reply.status != http.client.OK:
+                raise OSError(f"HTTP status {reply.status}")
+            return json.load(reply)
+        except OSError as fault:
+            raise _failure(self.folder, f"the sandbox failed: {fault}") from fault
+        finally:
+            connection.close()
+
+    def stop(self) -> None:
+        """End every process, and with them every mount and link."""
+        with suppress(ProcessLookupError):
+            daemon = os.pidfd_open(self.record.pid)
+            signal.pidfd_send_signal(daemon, signal.SIGKILL)
+            # Process 1 of a namespace is the last in it to end.
+            select.select([daemon], [], [])
+            os.close(daemon)
+        (self.folder / "record.json").unlink(missing_ok=True)
+
+    def stop_if_unused(self) -> None:
+        with (self.folder / "wanted").open("a") as wanted, suppress(BlockingIOError):
+            fcntl.flock(wanted, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            if running(self.folder) == self.record and not self.ask("stacks")["names"]:
+                self.stop()
+
+
+def find() -> Sandbox | None:
+    folder = state_folder()
+    record = running(folder)
+    return Sandbox(record, folder) if record else None
+
+
+@contextmanager
+def started(progress: apt.Progress) -> Iterator[Sandbox]:
+    """The sandbox, started if need be, and stopped afterwards unless a cluster is in it."""
+    folder, sandbox = state_folder(), None
+    try:
+        (folder / "memory").mkdir(parents=True, exist_ok=True)
+        folder.chmod(0o700)
+    except OSError as fault:
+        raise MusterError(f"cannot write to {folder}: {fault.strerror}", fix="set MUSTER_HOME to a folder") from fault
+    try:
+        with (folder / "wanted").open("a") as wanted:
+            fcntl.flock(wanted, fcntl.LOCK_SH)
+            with (folder / "starting").open("a") as starting:
+                fcntl.flock(starting, fcntl.LOCK_EX)
+                sandbox = find() or _start(folder, progress)
+            yield sandbox
+    finally:
+        if sandbox:
+            sandbox.stop_if_unused()
+
+
+def _start(folder: Path, progress: apt.Progress) -> Sandbox:
+    namespaces.require_support()
+    if not importlib.util.find_spec("moto"):
+        raise MusterError("the sandbox needs moto, which is not installed", fix="install Muster's `sandbox` extra")
+    image = packages.ensure(packages.chosen_release(), progress)
+    for stale in ("record.json", "calls.jsonl"):
+        (folder / stale).unlink(missing_ok=True)
+    python = {name: value for name, value in os.environ.items() if name.startswith(("PYTHON", "LD_LIBRARY", "HOME"))}
+    with (
+        socket.create_server(("127.0.0.1", 0)) as listener,
+        (folder / "alive").open("a") as alive,
+        (folder / "daemon.log").open("wb") as log,
+    ):
+        fcntl.flock(alive, fcntl.LOCK_EX)
+        passed = (listener.fileno(), alive.fileno())
+        command = [sys.executable, "-P", "-m", "muster.sandbox.daemon", *map(str, (folder, image, *passed))]
+        process = namespaces.spawn(command, log=log, env=python | _MOTO_SETTINGS, pass_fds=passed, cwd="/")
+    try:
+        while not (sandbox := find()):
+            if process.poll() is not None:
+                raise _failure(folder, "the sandbox could not start")
+            time.sleep(0.02)
+    except BaseException:
+        process.kill()
+        raise
+    return sandbox
+
+
+def _failure(folder: Path, message: str) -> MusterError:
+    log = folder / "daemon.log"
+    last = "".join(log.read_text(errors="replace").splitlines(keepends=True)[-8:])
+    return MusterError(message, details=last, fix=f"read {log}; the sandbox needs Linux 5.11 or later")

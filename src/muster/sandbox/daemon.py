@@ -1,0 +1,94 @@
+"""Process 1 of the sandbox's namespaces: it serves the emulated AWS, and all that it starts ends with it."""
+
+import functools
+import logging
+import os
+import secrets
+import socket
+import subprocess
+import sys
+import threading
+from pathlib import Path
+from typing import Any
+
+import boto3
+import msgspec
+from botocore.config import Config
+from moto.moto_server.werkzeug_app import MotoRequestHandler
+from werkzeug.serving import make_server
+from werkzeug.wrappers import Request
+
+from muster.sandbox import namespaces, network
+from muster.sandbox.cloud import metadata, resolver
+from muster.sandbox.cloud.calls import Json
+from muster.sandbox.cloud.gateway import Gateway
+from muster.sandbox.cloud.instances import Instances
+from muster.sandbox.cloud.seed import Seeder, Wishes
+from muster.sandbox.cloud.stacks.resources import MAKERS
+from muster.sandbox.cloud.stacks.service import CloudFormation
+from muster.sandbox.hosts import Rack, mount
+from muster.sandbox.record import Record
+
+
+def main(folder: Path, packages: Path, listener: int, alive: int) -> None:
+    """`listener` is a socket on the host's loopback, opened before the namespaces were: the only way in."""
+    for inherited in (listener, alive):
+        os.set_inheritable(inherited, False)
+    pid, several_users = int(Path("/proc/self").readlink().name), namespaces.has_several_users()
+    if not several_users:
+        namespaces.forgive_changes_of_owner()
+    os.umask(0o022)
+    mount("-t", "proc", "proc", "/proc")
+    mount("-t", "tmpfs", "-o", "mode=755", "none", folder / "memory")
+    os.chdir(folder / "memory")
+    rack = Rack(packages, several_users=several_users)
+
+    key, lock = "AKIA" + secrets.token_hex(16).upper(), threading.RLock()
+    instances = Instances(rack, lock)
+    gateway = Gateway(instances, lock, key, folder / "calls.jsonl")
+    stacks = CloudFormation(MAKERS, _own_clients(key), gateway.pages)
+    seeder = Seeder(instances)
+
+    def seed(request: Request) -> Json:
+        seeder.grant(msgspec.json.decode(request.data, type=Wishes))
+        return {}
+
+    gateway.handlers |= instances.handlers() | stacks.handlers()
+    # moto would hold plain HTTP against a policy that demands TLS, and the sandbox has no TLS.
+    gateway.handlers["s3", "PutBucketPolicy"] = lambda _: {}
+    gateway.pages[f"/{key}/seed"] = seed
+    gateway.pages[f"/{key}/stacks"] = lambda _: {"names": [stack.name for stack in stacks.live() if not stack.parent]}
+
+    logging.getLogger("werkzeug").setLevel(logging.ERROR)
+    owners = make_server("127.0.0.1", 0, gateway, threaded=True, request_handler=MotoRequestHandler, fd=listener)
+    nodes = make_server(network.GATEWAY, 80, gateway, threaded=True, request_handler=MotoRequestHandler)
+    facts = make_server(network.METADATA, 80, Request.application(functools.partial(metadata.answer, instances)), True)
+    names = socket.socket(type=socket.SOCK_DGRAM)
+    names.bind((network.RESOLVER, 53))
+    for server in (nodes, facts):
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+    threading.Thread(target=resolver.serve, args=(names, instances, lock), daemon=True).start()
+
+    record = Record(port=owners.socket.getsockname()[1], key=key, pid=pid, several_users=several_users)
+    (folder / "record.new").write_bytes(msgspec.json.encode(record))
+    (folder / "record.new").rename(folder / "record.json")
+    owners.serve_forever()
+
+
+def _own_clients(key: str) -> Any:
+    session, making = boto3.Session(key, "unchecked"), threading.Lock()
+
+    @functools.cache
+    def client(service: Any, region: str) -> Any:
+        with making:
+            once = Config(retries={"total_max_attempts": 1})
+            return session.client(service, region, endpoint_url=network.ENDPOINT, config=once)
+
+    return client
+
+
+if __name__ == "__main__":
+    try:
+        main(Path(sys.argv[1]), Path(sys.argv[2]), int(sys.argv[3]), int(sys.argv[4]))
+    except subprocess.CalledProcessError as failure:
+        sys.exit(str(failure))

@@ -1,0 +1,46 @@
+"""Where a sandbox keeps its state on the host, and how a command finds the one that is running."""
+
+import fcntl
+import os
+from pathlib import Path
+
+import msgspec
+
+from muster.errors import MusterError
+
+FORMAT = 1
+
+
+class Record(msgspec.Struct, frozen=True, kw_only=True):
+    format: int = FORMAT
+    port: int
+    """On the host's loopback."""
+    key: str
+    """The owner's access key id."""
+    pid: int
+    """The daemon's, as the host counts."""
+    several_users: bool
+
+
+def state_folder() -> Path:
+    xdg = Path(os.environ.get("XDG_STATE_HOME") or Path.home() / ".local/state") / "muster"
+    return Path(os.environ.get("MUSTER_HOME") or xdg).absolute() / "sandbox"
+
+
+def running(folder: Path) -> Record | None:
+    """The daemon holds a lock on `alive` for life, so a record that outlasted a crash or a reboot is not believed."""
+    try:
+        with (folder / "alive").open() as alive:
+            fcntl.flock(alive, fcntl.LOCK_SH | fcntl.LOCK_NB)
+            return None
+    except FileNotFoundError:
+        return None
+    except BlockingIOError:
+        pass
+    try:
+        record = msgspec.json.decode((folder / "record.json").read_bytes(), type=Record)
+    except FileNotFoundError:
+        return None
+    if record.format > FORMAT:
+        raise MusterError(f"the sandbox in {folder} was started by a newer Muster", fix="use that version")
+    return record
