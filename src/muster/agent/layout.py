@@ -10,9 +10,14 @@ AGENT = Path("/opt/muster/bin/muster-agent")
 """Runs the zipapp with a Python that has boto3."""
 LAUNCH = Path("/etc/muster/launch.json")
 """What the user data told this node."""
+RELEASE = Path("/etc/muster/release.json")
 STATE = Path("/var/lib/muster")
+BOOTED = STATE / "booted"
+"""Exists once a boot has succeeded."""
 RUN = Path("/run/muster")
 LOGS = Path("/var/log/muster")
+FLEET_LOG = LOGS / "fleet.log"
+BOOT_LOG = LOGS / "boot.log"
 
 SHARED = Path("/opt/parallelcluster/shared")
 MANIFEST = SHARED / "muster/manifest.json"
@@ -21,3 +26,11 @@ ASSIGNMENTS = SHARED / "muster/nodes"
 """A file for each compute instance, named by its id, that holds its Slurm node name."""
 BOOT_FAILURES = SHARED / "muster/failures"
 """A file for each compute instance that failed to boot, named by its id: the cause, then its last log lines."""
+
+SLURM_STATE = Path("/var/spool/slurm.state")
+SLURMD_SPOOL = Path("/var/spool/slurmd")
+SLURMCTLD_LOG = Path("/var/log/slurmctld.log")
+SLURMD_LOG = Path("/var/log/slurmd.log")
+JOB_LOG = Path("/var/log/slurm_jobcomp.log")
+SLURMCTLD_PORT = 6820
+SLURMD_PORT = 6818

@@ -18,7 +18,7 @@ def main() -> int:
         from muster.agent import fleet
 
         if arguments == ["run"]:
-            _write_output_to(layout.LOGS / "fleet.log")
+            _write_output_to(layout.FLEET_LOG)
         return fleet.main(arguments)
     print("usage: muster-agent boot | fleet ...", file=sys.stderr)
     return 2

@@ -47,6 +47,7 @@ COMPUTE: tuple[Step, ...] = (
     hardware.start_gpus,
     munge.start,
     slurm.start_daemon,
+    slurm.watch_head_node,
 )
 
 

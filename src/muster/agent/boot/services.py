@@ -13,6 +13,7 @@ _LIMITS = ("LimitNOFILE=131072", "LimitMEMLOCK=infinity", "LimitSTACK=infinity",
 _SERVICES = {
     "muster-boot": ("Type=oneshot", "RemainAfterExit=yes", f"ExecStart={layout.AGENT} boot"),
     "muster-fleet": (f"ExecStart={layout.AGENT} fleet run", "Restart=always", "RestartSec=2"),
+    "muster-watch": (f"ExecStart={layout.AGENT} fleet watch", "Restart=on-failure", "RestartSec=60"),
     "slurmctld": (f"ExecStart={layout.SLURM}/sbin/slurmctld -D", "Restart=on-failure", "RestartSec=5", *_LIMITS),
     # The node's host name is its Slurm name. Stopping slurmd must not kill the jobs that it started.
     "slurmd": (f"ExecStart={layout.SLURM}/sbin/slurmd -D", "KillMode=process", "Delegate=yes", *_LIMITS),

@@ -9,7 +9,8 @@ from muster.agent import layout
 from muster.agent.boot import services
 from muster.agent.boot.node import Node
 from muster.agent.boot.system import BootError, directory, succeeds, tail, wait_for, write
-from muster.agent.fleet import hooks
+from muster.agent.fleet import hooks, status
+from muster.agent.manifest import codec
 
 _START_SECONDS = 120
 
@@ -57,7 +58,7 @@ def _last_words(log: Path, service: str) -> bool:
 
 
 def start_daemon(node: Node) -> None:
-    directory("/var/spool/slurmd")
+    directory(layout.SLURMD_SPOOL)
     services.start("slurmd")
     if not wait_for(lambda: _listens(layout.SLURMD_PORT) or _last_words(layout.SLURMD_LOG, "slurmd"), _START_SECONDS):
         raise BootError(f"slurmd did not start within {_START_SECONDS} s", tail(layout.SLURMD_LOG))
@@ -67,5 +68,30 @@ def start_fleet(node: Node) -> None:
     services.start("muster-fleet")
 
 
+def watch_head_node(node: Node) -> None:
+    services.start("muster-watch")
+
+
 def await_static_nodes(node: Node) -> None:
-    pass
+    """A cluster is not ready without them. Even with none, this shows that the fleet's daemon works."""
+    if node.first_boot and not wait_for(_fleet_is_ready, node.manifest.fleet.bootstrap_timeout, slowest=0.5):
+        known = _fleet_status()
+        causes = [*known.errors.values(), *(trouble.cause for trouble in reversed(known.trouble))] if known else []
+        raise BootError(": ".join(["the static nodes did not start in time", *causes[:1]]), tail(layout.FLEET_LOG))
+
+
+def _fleet_status() -> status.Status | None:
+    return codec.loads(status.Status, status.PATH.read_text()) if status.PATH.exists() else None
+
+
+def _fleet_is_ready() -> bool:
+    known = _fleet_status()
+    if not known:
+        if "Traceback" in tail(layout.FLEET_LOG, 100):
+            raise BootError("the fleet's daemon does not start", tail(layout.FLEET_LOG))
+        return False
+    # Want of capacity may pass. A launch that EC2 refuses, or a boot that fails, would only be repeated.
+    for trouble in known.trouble:
+        if trouble.kind in ("launch-refused", "boot-failed"):
+            raise BootError(f"{', '.join(trouble.nodes[:1]) or trouble.group}: {trouble.cause}", "\n".join(trouble.log))
+    return known.static_nodes_up >= known.static_nodes

@@ -8,6 +8,8 @@ from muster.agent.manifest.fleet import Fleet
 from muster.agent.manifest.nodes import NodeSetup
 
 FORMAT = 1
+BOOT_FAILURE_KEY = "boot-failure.txt"
+"""Under `fleet.prefix`: why the head node failed to boot, then the last lines of the log that shows it."""
 
 
 @dataclass(frozen=True)
@@ -33,4 +35,6 @@ class Manifest:
     fleet: Fleet
     slurm_files: dict[str, str]
     """Contents by path under Slurm's `etc`."""
+    cluster_file: str = ""
+    """The cluster as YAML, for users' scripts to read."""
     format: int = FORMAT

@@ -31,9 +31,9 @@ class Launch:
 
     role: Literal["head", "compute"]
     region: str
-    stack: str
     head_address: str
     group: str = ""
+    stack: str = ""
     signal_url: str = ""
     """The wait condition that the head node tells how its boot went."""
     release: Release | None = None

@@ -11,6 +11,10 @@ class NodeSetup:
 
     queue: str = ""
     multithreading: bool = True
+    slots: int = 0
+    """CPUs, as Slurm counts them."""
     efa: bool = False
     gpus: int = 0
     scratch_dir: str = "/scratch"
+    metadata_users: tuple[str, ...] = ()
+    """If any, the only users who may read instance metadata, and so take on the node's role."""

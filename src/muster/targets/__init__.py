@@ -1,0 +1,5 @@
+"""Blueprint to bundle. A target calls nothing, and gives the same bytes for the same input."""
+
+from muster.targets.bundle import BUCKET_PARAMETER, Bundle, Record, cluster_prefix
+
+__all__ = ["BUCKET_PARAMETER", "Bundle", "Record", "cluster_prefix"]

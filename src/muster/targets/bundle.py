@@ -1,0 +1,67 @@
+"""All that a cluster is deployed from."""
+
+import hashlib
+import json
+from typing import Any
+
+import msgspec
+
+from muster import __version__
+
+BUCKET_PARAMETER = "ArtifactBucket"
+TEMPLATE = "template.json"
+
+
+class Record(msgspec.Struct, frozen=True, kw_only=True, rename="pascal"):
+    """What later commands need to know of a cluster. It is stored in the template's `Metadata`, under `Muster`."""
+
+    format: int = 1
+    version: str = __version__
+    target: str
+    default_user: str
+
+
+class Artifact(msgspec.Struct, frozen=True):
+    """A file in the bucket. Its key holds its hash, so a stack that rolls back finds the old one still there."""
+
+    name: str
+    key: str
+    sha256: str
+    body: bytes
+
+    @classmethod
+    def of(cls, cluster: str, name: str, body: bytes) -> "Artifact":
+        digest = hashlib.sha256(body).hexdigest()
+        return cls(name, f"{cluster_prefix(cluster)}/artifacts/{digest[:16]}/{name}", digest, body)
+
+    @classmethod
+    def of_template(cls, cluster: str, name: str, template: dict[str, Any]) -> "Artifact":
+        return cls.of(cluster, name, msgspec.json.format(msgspec.json.encode(template), indent=1) + b"\n")
+
+
+class Bundle(msgspec.Struct, frozen=True, kw_only=True):
+    cluster: str
+    template: dict[str, Any]
+    artifacts: tuple[Artifact, ...]
+    """The template itself, then all that it refers to."""
+    slurm_files: dict[str, str]
+    tags: dict[str, str]
+    """The stack's."""
+    bucket: str | None
+    """None for Muster's own."""
+    assumptions: tuple[str, ...]
+    """What was guessed, or left as a parameter, because the account was not asked."""
+
+    def files(self) -> dict[str, bytes]:
+        """What `muster build` writes."""
+        keys = {artifact.name: artifact.key for artifact in self.artifacts}
+        return {
+            **{artifact.name: artifact.body for artifact in self.artifacts},
+            **{f"slurm/{name}": text.encode() for name, text in self.slurm_files.items()},
+            "artifacts.json": json.dumps(keys, indent=1).encode() + b"\n",
+        }
+
+
+def cluster_prefix(cluster: str) -> str:
+    """Where in the bucket everything of one cluster is."""
+    return f"muster/{cluster}"

@@ -1,0 +1,62 @@
+"""The cluster's security groups: open to each other, and to the outside only where the file says."""
+
+from collections.abc import Iterator
+
+from muster.blueprint import Blueprint, NodeGroup
+from muster.targets.pieces.template import Json, Template, Value, logical_name, ref
+
+_EVERYTHING = {"IpProtocol": "-1"}
+
+
+def own_group(group: NodeGroup) -> str:
+    """The logical id of the security group that these nodes get, unless the file replaces it."""
+    kinds = {"head": "HeadNode", "compute": "Compute", "login": f"Login{logical_name(group.name)}"}
+    return f"{kinds[group.role]}SecurityGroup"
+
+
+def groups_of(group: NodeGroup) -> list[Value]:
+    return [*(group.security_groups or [ref(own_group(group))]), *group.additional_security_groups]
+
+
+def members(blueprint: Blueprint) -> dict[str, Value]:
+    """Every security group that stands for nodes of this cluster, by a name for use in logical ids."""
+    found: dict[str, Value] = {}
+    for group in blueprint.groups:
+        replaced = {name.replace("sg-", "Sg"): name for name in group.security_groups}
+        found |= replaced or {own_group(group).removesuffix("SecurityGroup"): ref(own_group(group))}
+    return found
+
+
+def add_security_groups(template: Template, blueprint: Blueprint, vpc: Value) -> list[str]:
+    """Gives the logical ids of the rules, which must exist before any node boots."""
+    before = set(template.resources)
+    sources = members(blueprint)
+    for logical_id, group in {own_group(it): it for it in blueprint.groups if not it.security_groups}.items():
+        name, compute = logical_id.removesuffix("SecurityGroup"), group.role == "compute"
+        properties = {
+            "GroupDescription": f"{name} nodes of the Muster cluster {blueprint.name}",
+            "VpcId": vpc,
+            "SecurityGroupIngress": list(_from_outside(group)),
+            # Naming any egress rule removes the default one.
+            "SecurityGroupEgress": [_EVERYTHING | {"CidrIp": "0.0.0.0/0"}] if compute else None,
+        }
+        inside = _EVERYTHING | {"GroupId": template.add(logical_id, "EC2::SecurityGroup", properties)}
+        for source, source_id in sources.items():
+            if (source, group.role) != (name, "head"):
+                template.add(f"{name}From{source}", "EC2::SecurityGroupIngress", inside | {"SourceSecurityGroupId": source_id})
+        if compute:
+            # EFA's traffic is not IP, so only a rule that names the group lets it out.
+            template.add(f"{name}To{name}", "EC2::SecurityGroupEgress", inside | {"DestinationSecurityGroupId": ref(logical_id)})
+    return [name for name in template.resources if name not in before and not name.endswith("SecurityGroup")]
+
+
+def _from_outside(group: NodeGroup) -> Iterator[Json]:
+    if group.allowed_ips:
+        yield _port("SSH", 22, group.allowed_ips)
+    if group.dcv:
+        yield _port("DCV", group.dcv.port, group.dcv.allowed_ips)
+
+
+def _port(description: str, port: int, source: str) -> Json:
+    key = "SourcePrefixListId" if source.startswith("pl-") else "CidrIp"
+    return {"Description": description, "IpProtocol": "tcp", "FromPort": port, "ToPort": port, key: source}

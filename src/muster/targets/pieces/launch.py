@@ -1,0 +1,75 @@
+"""How a node group's instances are launched."""
+
+from collections.abc import Mapping, Sequence
+
+from muster.blueprint import Blueprint, Interface, NodeGroup
+from muster.targets.pieces.template import Json, Value, given, tag_list
+
+
+def launch_data(
+    blueprint: Blueprint,
+    group: NodeGroup,
+    *,
+    image: Value,
+    profile: Json,
+    security_groups: Sequence[Value],
+    user_data: Json,
+    tags: Mapping[str, str],
+    placement_group: Value | None = None,
+) -> Json:
+    """A launch template's data. Where there is a choice of types or subnets, the fleet request makes it."""
+    disk, compute = group.root_volume, group.role == "compute"
+    volume = {"VolumeSize": disk.size, "VolumeType": disk.type, "Iops": disk.iops, "Throughput": disk.throughput}
+    volume |= {"Encrypted": disk.encrypted, "DeleteOnTermination": disk.delete_on_termination}
+    optimized = group.hardware and all(hardware.ebs_optimized for hardware in group.hardware)
+    by_id = isinstance(placement_group, str) and placement_group.startswith("pg-")
+    return given(
+        {
+            "ImageId": image,
+            "InstanceType": None if group.flexible else next((it.name for it in group.instance_types), None),
+            "KeyName": group.key_name,
+            "IamInstanceProfile": profile,
+            "EbsOptimized": True if optimized else None,
+            "BlockDeviceMappings": [{"DeviceName": group.image.root_device, "Ebs": given(volume)}],
+            "NetworkInterfaces": [_interface(group, interface, security_groups) for interface in group.interfaces],
+            "Placement": placement_group and {"GroupId" if by_id else "GroupName": placement_group},
+            "InstanceMarketOptions": _market(group),
+            "CapacityReservationSpecification": _reservation(group),
+            "MetadataOptions": {"HttpTokens": "required" if blueprint.spec.imds.imds_support == "v2.0" else "optional"},
+            "Monitoring": {"Enabled": True} if compute and blueprint.spec.monitoring.detailed_monitoring else None,
+            # A node that fails to boot, or loses its head node, powers itself off.
+            "InstanceInitiatedShutdownBehavior": None if group.role == "head" else "terminate",
+            "TagSpecifications": [{"ResourceType": kind, "Tags": tag_list(tags)} for kind in ("instance", "volume")],
+            "UserData": user_data,
+        }
+    )
+
+
+def _interface(group: NodeGroup, interface: Interface, security_groups: Sequence[Value]) -> Json:
+    return given(
+        {
+            "NetworkCardIndex": interface.card,
+            "DeviceIndex": interface.device,
+            "InterfaceType": None if interface.type == "interface" else interface.type,
+            "SubnetId": group.subnets[0] if len(group.subnets) == 1 else None,
+            "Groups": list(security_groups),
+            # With several interfaces EC2 refuses the setting, even as false.
+            "AssociatePublicIpAddress": group.public_ip if len(group.interfaces) == 1 else None,
+            "DeleteOnTermination": True,
+        }
+    )
+
+
+def _market(group: NodeGroup) -> Json | None:
+    # Spot is asked for in the fleet request, which may fall back to On-Demand from the same template.
+    return {"MarketType": "capacity-block"} if group.purchase == "capacity-block" else None
+
+
+def _reservation(group: NodeGroup) -> Json | None:
+    if not group.reservation:
+        return None
+    target = {
+        "CapacityReservationId": group.reservation.id,
+        "CapacityReservationResourceGroupArn": group.reservation.group_arn,
+    }
+    return {"CapacityReservationTarget": given(target)}

@@ -1,0 +1,100 @@
+"""Writing CloudFormation as plain dictionaries.
+
+Users' text never goes through `Fn::Sub`: `join` puts it beside references, where `${...}` means nothing.
+"""
+
+import hashlib
+import re
+from collections.abc import Mapping
+from typing import Any
+
+Json = dict[str, Any]
+Value = str | Json
+"""A string, or a function that comes to one."""
+
+
+class Template:
+    def __init__(self, description: str) -> None:
+        self.description = description
+        self.metadata: Json = {}
+        self.parameters: dict[str, Json] = {}
+        self.resources: dict[str, Json] = {}
+        self.outputs: dict[str, Json] = {}
+
+    def add(self, logical_id: str, kind: str, properties: Json, **attributes: Any) -> Json:
+        """Add a resource, and give a reference to it. Properties that are None or an empty list are left out."""
+        if logical_id in self.resources:
+            raise ValueError(f"two resources are called {logical_id}")
+        body = {"Properties": given(properties) or None}
+        self.resources[logical_id] = given({"Type": f"AWS::{kind}", **attributes, **body})
+        return ref(logical_id)
+
+    def parameter(self, name: str, kind: str = "String", description: str | None = None) -> Json:
+        self.parameters[name] = given({"Type": kind, "Description": description})
+        return ref(name)
+
+    def output(self, name: str, value: Value) -> None:
+        self.outputs[name] = {"Value": value}
+
+    def as_json(self) -> Json:
+        sections = {"Metadata": self.metadata, "Parameters": self.parameters, "Resources": self.resources}
+        header = {"AWSTemplateFormatVersion": "2010-09-09", "Description": self.description}
+        return header | {name: section for name, section in (sections | {"Outputs": self.outputs}).items() if section}
+
+
+class Nested(Template):
+    """A child stack's template, which declares a parameter for each value that it takes from its parent."""
+
+    def __init__(self, description: str) -> None:
+        super().__init__(description)
+        self.arguments: dict[str, Value] = {}
+
+    def take(self, value: Value) -> Value:
+        if isinstance(value, str):
+            return value
+        name = re.sub(r"\W", "", value.get("Ref") or "".join(value["Fn::GetAtt"]))
+        self.arguments[name] = value
+        return self.parameter(name)
+
+
+def given(properties: Mapping[str, Any]) -> Json:
+    return {key: value for key, value in properties.items() if value is not None and value != []}
+
+
+def ref(name: str) -> Json:
+    return {"Ref": name}
+
+
+def attribute(logical_id: str, name: str) -> Json:
+    return {"Fn::GetAtt": [logical_id, name]}
+
+
+def join(*parts: Value) -> Value:
+    merged: list[Value] = []
+    for part in parts:
+        if isinstance(part, str) and merged and isinstance(merged[-1], str):
+            merged[-1] += part
+        else:
+            merged.append(part)
+    return merged[0] if len(merged) == 1 else {"Fn::Join": ["", merged]}
+
+
+def arn(service: str, *resource: Value, region: bool = True, account: bool = True) -> Value:
+    scope = f"{'${AWS::Region}' * region}:{'${AWS::AccountId}' * account}"
+    start = f"arn:${{AWS::Partition}}:{service}:{scope}:"
+    rest = join(*resource)
+    return {"Fn::Sub": start + rest} if isinstance(rest, str) and "$" not in rest else join({"Fn::Sub": start}, *resource)
+
+
+def tag_list(tags: Mapping[str, str]) -> list[Json]:
+    return [{"Key": key, "Value": value} for key, value in tags.items()]
+
+
+def logical_name(name: str) -> str:
+    """A name from the file as part of a logical id: `gpu-large` is `GpuLarge`.
+
+    It depends on that name alone. Where two names could come to the same (`c5-2` and `c52`), a hash tells them apart.
+    """
+    readable = "".join(word.capitalize() for word in re.findall("[A-Za-z0-9]+", name))
+    exact = re.fullmatch("[a-z][a-z0-9]*(-[a-z][a-z0-9]*)*", name)
+    return readable if exact else readable + hashlib.sha256(name.encode()).hexdigest()[:6].upper()

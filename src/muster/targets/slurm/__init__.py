@@ -1,0 +1,38 @@
+"""Self-managed elastic Slurm: a head node, and a nested stack of launch templates for each queue."""
+
+import msgspec
+
+from muster.agent import tags
+from muster.blueprint import Blueprint
+from muster.targets.bundle import TEMPLATE, Artifact, Bundle, Record
+from muster.targets.pieces.firewall import add_security_groups
+from muster.targets.slurm import conf, head, manifest, names, queues
+from muster.targets.slurm.draft import Draft
+from muster.targets.slurm.support import unsupported
+
+__all__ = ["build", "unsupported"]
+
+
+def build(blueprint: Blueprint) -> Bundle:
+    """The blueprint must have no error finding, from the rules or from `unsupported`."""
+    draft = Draft(blueprint)
+    record = Record(target="slurm", default_user=blueprint.default_user)
+    draft.template.metadata["Muster"] = msgspec.to_builtins(record)
+    if not all(group.security_groups for group in blueprint.groups):
+        draft.before_boot += add_security_groups(draft.template, blueprint, draft.vpc)
+    head.add_address(draft)
+    dns = names.add_zone(draft)
+    for queue in blueprint.queues:
+        queues.add_queue(draft, queue)
+    slurm_files = conf.files(blueprint)
+    head.add_node(draft, draft.attach("manifest.json", manifest.encode(draft, dns, slurm_files)))
+    template = draft.template.as_json()
+    return Bundle(
+        cluster=blueprint.name,
+        template=template,
+        artifacts=(Artifact.of_template(blueprint.name, TEMPLATE, template), *draft.artifacts),
+        slurm_files=slurm_files,
+        tags=blueprint.tags | {tags.CLUSTER: blueprint.name},
+        bucket=blueprint.spec.custom_s3_bucket,
+        assumptions=tuple(draft.assumptions),
+    )

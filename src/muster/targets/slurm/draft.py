@@ -1,0 +1,68 @@
+"""A bundle in the making, which each part of the cluster adds to."""
+
+from collections import defaultdict
+from functools import cached_property
+
+from muster.agent import tags
+from muster.agent.manifest import launch
+from muster.agent.manifest.codec import Deferred
+from muster.blueprint import Blueprint, NodeGroup
+from muster.targets.bundle import BUCKET_PARAMETER, Artifact, cluster_prefix
+from muster.targets.pieces import agent
+from muster.targets.pieces.template import Json, Nested, Template, Value
+
+
+class Draft:
+    def __init__(self, blueprint: Blueprint) -> None:
+        self.blueprint = blueprint
+        self.prefix = cluster_prefix(blueprint.name)
+        self.template = Template(f"The Muster cluster {blueprint.name}")
+        self.bucket = self.template.parameter(BUCKET_PARAMETER, description="Holds the files of artifacts.json")
+        self.artifacts: list[Artifact] = []
+        self.assumptions: dict[str, None] = {}
+        self.values: dict[str, Value] = {}
+        """What the manifest defers to the stack."""
+        self.before_boot: list[str] = []
+        """Resources that must exist before the head node does, beyond those that it refers to."""
+        self.grants: defaultdict[str, list[Json]] = defaultdict(list)
+        """IAM statements, by `NodeGroup.role`."""
+        self.agent = self.attach("agent.pyz", agent.zipapp())
+
+    def attach(self, name: str, body: bytes) -> launch.Artifact:
+        self.artifacts.append(artifact := Artifact.of(self.blueprint.name, name, body))
+        return launch.Artifact(artifact.key, artifact.sha256)
+
+    def defer(self, name: str, value: Value) -> str:
+        """A string for the manifest, whether or not it is known before the stack exists."""
+        if isinstance(value, str):
+            return value
+        self.values[name] = value
+        return Deferred(name)
+
+    def nest(self, logical_id: str, file: str, child: Nested) -> None:
+        self.artifacts.append(artifact := Artifact.of_template(self.blueprint.name, file, child.as_json()))
+        host = {"Fn::Sub": f"https://${{{BUCKET_PARAMETER}}}.s3.${{AWS::Region}}.${{AWS::URLSuffix}}/{artifact.key}"}
+        properties = {"TemplateURL": host, "Parameters": child.arguments or None}
+        self.template.add(logical_id, "CloudFormation::Stack", properties, DeletionPolicy="Delete", UpdateReplacePolicy="Delete")
+
+    @cached_property
+    def vpc(self) -> Value:
+        subnet = self.blueprint.head.subnets[0]
+        return self.blueprint.vpc_id or self._unknown("VpcId", "AWS::EC2::VPC::Id", f"the VPC of {subnet}")
+
+    def image(self, group: NodeGroup) -> Value:
+        if group.image.root_gib is None:
+            self.assumptions[f"the root device of {group.image.id or 'the image'} is {group.image.root_device}"] = None
+        system = self.blueprint.system
+        wanted = system.image_pattern(self.blueprint.architecture or "*") if system else ""
+        return group.image.id or self._unknown("ImageId", "AWS::EC2::Image::Id", f"Amazon's newest image {wanted}")
+
+    def _unknown(self, name: str, kind: str, description: str) -> Json:
+        self.assumptions[f"the parameter {name} will be given: {description}"] = None
+        return self.template.parameter(name, kind, description)
+
+    def tags_of(self, group: NodeGroup) -> dict[str, str]:
+        own = {tags.CLUSTER: self.blueprint.name, tags.ROLE: group.role}
+        if group.role == "compute":
+            own |= {tags.QUEUE: group.queue, tags.RESOURCE: group.name}
+        return {"Name": f"{self.blueprint.name} {group.queue or group.name}"} | group.tags | own

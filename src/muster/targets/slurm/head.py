@@ -1,0 +1,74 @@
+"""The head node."""
+
+from dataclasses import asdict
+
+from muster.agent.manifest.codec import Deferred
+from muster.agent.manifest.launch import HEAD_RESOURCE, Artifact, Launch
+from muster.targets.pieces import agent, firewall
+from muster.targets.pieces.launch import launch_data
+from muster.targets.pieces.roles import add_profile
+from muster.targets.pieces.template import attribute, ref
+from muster.targets.slurm import policies
+from muster.targets.slurm.draft import Draft
+
+_INTERFACE = "HeadNodeInterface"
+ADDRESS = attribute(_INTERFACE, "PrimaryPrivateIpAddress")
+
+
+def add_address(draft: Draft) -> None:
+    """An interface of its own gives the head node an address before it exists, for the other nodes' user data."""
+    group, template = draft.blueprint.head, draft.template
+    properties = {"SubnetId": group.subnets[0], "GroupSet": firewall.groups_of(group)}
+    interface = template.add(_INTERFACE, "EC2::NetworkInterface", properties)
+    if group.elastic_ip is True:
+        template.add("HeadNodeElasticIp", "EC2::EIP", {"Domain": "vpc"})
+    if group.elastic_ip:
+        allocation = draft.allocation(group.elastic_ip) if isinstance(group.elastic_ip, str) else None
+        properties = {"AllocationId": allocation or attribute("HeadNodeElasticIp", "AllocationId")}
+        template.add("HeadNodePublicAddress", "EC2::EIPAssociation", properties | {"NetworkInterfaceId": interface})
+        draft.before_boot.append("HeadNodePublicAddress")
+
+
+def add_node(draft: Draft, manifest: Artifact) -> None:
+    blueprint, group, template = draft.blueprint, draft.blueprint.head, draft.template
+    needs = [*policies.head_node(draft), *draft.grants["head"]]
+    profile = add_profile(template, blueprint, group.iam, prefix="HeadNode", kind="head", owner="head", needs=needs)
+    handle = template.add("HeadNodeSignal", "CloudFormation::WaitConditionHandle", {})
+    launch = Launch(
+        role="head",
+        region=Deferred("Region"),
+        head_address=Deferred("Address"),
+        stack=Deferred("Stack"),
+        signal_url=Deferred("Signal"),
+    )
+    values = {"Region": ref("AWS::Region"), "Address": ADDRESS, "Stack": ref("AWS::StackId"), "Signal": handle}
+    tags = draft.tags_of(group)
+    data = launch_data(
+        blueprint,
+        group,
+        image=draft.image(group),
+        profile=profile,
+        # The rest of what may change is set outside the launch template, since a new version replaces the instance.
+        security_groups=firewall.groups_of(group) if len(group.interfaces) > 1 else (),
+        user_data=agent.user_data(launch, values),
+        tags={key: value for key, value in tags.items() if key not in group.tags},
+    )
+    data["NetworkInterfaces"][0] = {"DeviceIndex": 0, "NetworkInterfaceId": ref(_INTERFACE)}
+    launch_template = template.add("HeadNodeLaunchTemplate", "EC2::LaunchTemplate", {"LaunchTemplateData": data})
+    version = attribute("HeadNodeLaunchTemplate", "LatestVersionNumber")
+    release = {"bucket": draft.bucket, "agent": asdict(draft.agent), "manifest": asdict(manifest), "values": draft.values}
+    instance = template.add(
+        HEAD_RESOURCE,
+        "EC2::Instance",
+        {
+            "LaunchTemplate": {"LaunchTemplateId": launch_template, "Version": version},
+            "Tags": [{"Key": key, "Value": value} for key, value in tags.items()],
+            "PropagateTagsToVolumeOnCreation": True,
+        },
+        DependsOn=draft.before_boot,
+        Metadata={"Muster": release},
+    )
+    timeout = str(blueprint.spec.dev_settings.timeouts.head_node_bootstrap_timeout)
+    template.add("HeadNodeReady", "CloudFormation::WaitCondition", {"Handle": handle, "Timeout": timeout}, DependsOn=HEAD_RESOURCE)
+    template.output("HeadNodeInstanceID", instance)
+    template.output("HeadNodePrivateIP", ADDRESS)

@@ -1,0 +1,75 @@
+"""The blueprint, in the agent's terms."""
+
+import msgspec
+import yaml
+
+from muster.agent.manifest import Dns, Manifest, codec
+from muster.agent.manifest.fleet import Fleet, Group
+from muster.agent.manifest.nodes import NodeSetup
+from muster.blueprint import Blueprint, ComputeGroup, NodeGroup, Queue
+from muster.targets.pieces.template import ref
+from muster.targets.slurm import conf, head
+from muster.targets.slurm.draft import Draft
+from muster.targets.slurm.queues import launch_template_name
+
+
+def encode(draft: Draft, dns: Dns | None, slurm_files: dict[str, str]) -> bytes:
+    blueprint = draft.blueprint
+    timeouts = blueprint.spec.dev_settings.timeouts
+    manifest = Manifest(
+        cluster=blueprint.name,
+        region=draft.defer("Region", ref("AWS::Region")),
+        user=blueprint.default_user,
+        head_address=draft.defer("HeadAddress", head.ADDRESS),
+        dns=dns,
+        head=_setup(blueprint, blueprint.head),
+        compute={group.key: _setup(blueprint, group) for group in blueprint.compute_groups},
+        fleet=Fleet(
+            groups=tuple(_group(draft, queue, group) for queue in blueprint.queues for group in queue.groups),
+            scaling_strategy=blueprint.spec.scheduling.scaling_strategy,
+            bootstrap_timeout=timeouts.compute_node_bootstrap_timeout,
+            instance_info_timeout=timeouts.compute_instance_info_timeout,
+            bucket=draft.defer("Bucket", draft.bucket),
+            prefix=draft.prefix,
+            prolog_slurmctld=conf.own_prologs(blueprint),
+        ),
+        slurm_files=slurm_files,
+        cluster_file=yaml.dump(msgspec.to_builtins(blueprint.spec), Dumper=_Dumper, sort_keys=False),
+    )
+    return codec.dumps(manifest).encode()
+
+
+class _Dumper(yaml.CSafeDumper):
+    def ignore_aliases(self, data: object) -> bool:
+        return True
+
+
+def _setup(blueprint: Blueprint, group: NodeGroup) -> NodeSetup:
+    secured = group.role != "compute" and blueprint.spec.head_node.imds.secured
+    return NodeSetup(
+        queue=group.queue,
+        multithreading=group.multithreading,
+        slots=min((it.vcpus if group.multithreading else it.cores for it in group.hardware), default=0),
+        efa=group.efa,
+        gpus=min((hardware.nvidia_gpus for hardware in group.hardware), default=0),
+        scratch_dir=group.scratch_dir,
+        metadata_users=("root", "pcluster-admin", blueprint.default_user) if secured else (),
+    )
+
+
+def _group(draft: Draft, queue: Queue, group: ComputeGroup) -> Group:
+    return Group(
+        queue=queue.name,
+        resource=group.name,
+        launch_template=launch_template_name(draft.blueprint, group),
+        instance_types=tuple(choice.name for choice in group.instance_types),
+        subnets=group.subnets,
+        static_count=group.slurm.static_count,
+        dynamic_count=group.slurm.dynamic_count,
+        purchase=group.purchase,
+        allocation_strategy=group.allocation_strategy,
+        spot_price=None if group.spot_price is None else str(group.spot_price),
+        fallback_to_on_demand=queue.fallback_to_on_demand,
+        capacity_reservation=group.reservation.id if group.reservation else None,
+        tags=tuple(draft.tags_of(group).items()),
+    )
