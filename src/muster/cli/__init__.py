@@ -12,6 +12,12 @@ from muster.errors import MusterError
 
 COMMANDS = {
     "check": "check:check",
+    "build": "build:build",
+    "up": "up:up",
+    "status": "status:status",
+    "run": "connect:run",
+    "ssh": "connect:ssh",
+    "down": "down:down",
     "explain": "explain:explain",
     "schema": "schema:schema",
 }

@@ -78,6 +78,8 @@ class Facts(msgspec.Struct, frozen=True, kw_only=True):
     policies: dict[str, bool | None] = {}
     roles: dict[str, bool | None] = {}
     instance_profiles: dict[str, bool | None] = {}
+    profile_roles: dict[str, str] = {}
+    """By instance profile, the ARN of its role."""
     kms_keys: dict[str, KmsKey | None] = {}
     secrets: dict[str, Secret | None] = {}
     munge_keys: dict[str, MungeKey | None] = {}

@@ -32,17 +32,21 @@ class Sandbox:
         self.record, self.folder = record, folder
         self.endpoint = f"http://127.0.0.1:{record.port}"
 
-    def provide_for(self, blueprint: Blueprint, region: str) -> None:
+    def provide_for(self, blueprint: Blueprint) -> None:
         """Create what the file names."""
         if blueprint.system:
             wishes = {
-                "region": region,
+                "region": blueprint.region,
                 "system": blueprint.system.name,
                 "architecture": blueprint.architecture,
                 "names": {table: list(names) for table, names in references(blueprint).items()},
                 "spreads": [queue.subnets for queue in blueprint.queues],
             }
             self.ask("seed", wishes)
+
+    def regions(self) -> dict[str, str]:
+        """The region of each stack, by its name."""
+        return dict(self.ask("stacks"))
 
     def ssh_command(self) -> list[str]:
         """The image's ssh, run on the sandbox's network with a key that every instance accepts."""
@@ -80,7 +84,7 @@ class Sandbox:
     def stop_if_unused(self) -> None:
         with (self.folder / "wanted").open("a") as wanted, suppress(BlockingIOError):
             fcntl.flock(wanted, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            if running(self.folder) == self.record and not self.ask("stacks")["names"]:
+            if running(self.folder) == self.record and not self.regions():
                 self.stop()
 
 

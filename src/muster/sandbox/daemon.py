@@ -57,7 +57,9 @@ def main(folder: Path, packages: Path, listener: int, alive: int) -> None:
     # moto would hold plain HTTP against a policy that demands TLS, and the sandbox has no TLS.
     gateway.handlers["s3", "PutBucketPolicy"] = lambda _: {}
     gateway.pages[f"/{key}/seed"] = seed
-    gateway.pages[f"/{key}/stacks"] = lambda _: {"names": [stack.name for stack in stacks.live() if not stack.parent]}
+    gateway.pages[f"/{key}/stacks"] = lambda _: {
+        stack.name: stack.region for stack in stacks.live() if not stack.parent
+    }
 
     logging.getLogger("werkzeug").setLevel(logging.ERROR)
     owners = make_server("127.0.0.1", 0, gateway, threaded=True, request_handler=MotoRequestHandler, fd=listener)

@@ -56,7 +56,7 @@ class Rack:
         for module in ("boto3", "botocore", "s3transfer"):
             found = importlib.util.find_spec(module)
             (root / standins.BORROWED / module).mkdir()
-            mount("--bind", "-o", "ro", Path(found and found.origin or "").parent, root / standins.BORROWED / module)
+            mount("--bind", "-o", "ro", Path((found and found.origin) or "").parent, root / standins.BORROWED / module)
         personal.write(root, identity, several_users=self.several_users)
         return root
 

@@ -1,4 +1,4 @@
-"""The one door to the emulated AWS: it names the caller, holds a node's call against its role, and finds who answers."""
+"""The door to the emulated AWS: it names the caller, holds a node's call against its role, and finds who answers."""
 
 import io
 import json
@@ -87,5 +87,5 @@ class Gateway:
         if missing:
             raise Refusal(
                 "UnauthorizedOperation" if call.service == "ec2" else "AccessDenied",
-                f"Role {node.launch.role} is not authorized to perform: {missing.action} on resource: {missing.resource}",
+                f"{node.launch.role} is not authorized to perform: {missing.action} on resource: {missing.resource}",
             )

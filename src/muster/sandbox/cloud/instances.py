@@ -100,7 +100,9 @@ class Instances:
             raise Refusal("DryRunOperation", "Request would have succeeded, but DryRun flag is set.")
         ec2, data, hardware = backend("ec2", launch.region), launch.data, launch.hardware
         if count > int(ec2.get_subnet(launch.subnet).available_ip_addresses):
-            raise Refusal("InsufficientFreeAddressesInSubnet", f"There are not enough free addresses in {launch.subnet}.")
+            raise Refusal(
+                "InsufficientFreeAddressesInSubnet", f"There are not enough free addresses in {launch.subnet}."
+            )
         # Only the first interface is modelled.
         existing = launch.interfaces[0].get("NetworkInterfaceId") if launch.interfaces else None
         primary = {"NetworkInterfaceId": existing} if existing else {"DeleteOnTermination": True}

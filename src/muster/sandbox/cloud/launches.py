@@ -109,7 +109,8 @@ def validate(launch: Launch) -> None:
         "Each network interface needs a card and device index of its own.": len(set(slots)) < len(slots),
         f"{hardware.name} has no such network card.": any(card >= len(hardware.network_cards) for card, _ in slots),
         f"{hardware.name} takes {hardware.efa_interfaces} EFA interfaces.": efa > hardware.efa_interfaces,
-        "A public address cannot be assigned when launching with several network interfaces.": public and len(slots) > 1,
+        "A public address cannot be assigned when launching with several network interfaces.": public
+        and len(slots) > 1,
     }
     for message, found in faults.items():
         if found:

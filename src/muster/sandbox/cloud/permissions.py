@@ -23,7 +23,9 @@ def refused(call: Call, role_name: str) -> Request | None:
         return None
     iam = backend("iam", call.region)
     role = iam.roles.get(next((key for key, role in iam.roles.items() if role.name == role_name), None))
-    documents = [*role.policies.values(), *(policy.document for policy in role.managed_policies.values())] if role else []
+    documents = (
+        [*role.policies.values(), *(policy.document for policy in role.managed_policies.values())] if role else []
+    )
     limits = [[json.loads(document) for document in documents]]
     if role and role.permissions_boundary_arn:
         limits.append([json.loads(iam.managed_policies[role.permissions_boundary_arn].document)])
@@ -62,7 +64,9 @@ def _ec2_ids(call: Call) -> list[str]:
 
 
 def _requested(tags: dict[str, str]) -> dict[str, str | list[str]]:
-    return {"aws:TagKeys": list(tags), **{f"aws:RequestTag/{key}": value for key, value in tags.items()}} if tags else {}
+    return (
+        {"aws:TagKeys": list(tags), **{f"aws:RequestTag/{key}": value for key, value in tags.items()}} if tags else {}
+    )
 
 
 def _existing(action: str, region: str, name: str, context: dict[str, str | list[str]]) -> Request:

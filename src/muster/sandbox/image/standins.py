@@ -16,7 +16,14 @@ _FILES = Path(__file__).with_name("files")
 _SLURM_CLIENTS = ("sacct", "sacctmgr", "salloc", "sattach", "sbatch", "sbcast", "scancel", "scontrol", "sdiag")
 _SLURM_CLIENTS += ("sinfo", "sprio", "squeue", "sreport", "srun", "sshare", "sstat", "strigger")
 _FOLDERS = ("etc/exports.d", "opt/slurm/etc", "opt/intel", "opt/parallelcluster/shared", "var/lib/cloud", "mnt", "srv")
-_FOLDERS += ("usr/local/bin", "usr/local/sbin", "var/lib/munge", "var/log/munge", ".sandbox/exports", ".sandbox/pycache")
+_FOLDERS += (
+    "usr/local/bin",
+    "usr/local/sbin",
+    "var/lib/munge",
+    "var/log/munge",
+    ".sandbox/exports",
+    ".sandbox/pycache",
+)
 _LINKS = {
     NODE_PYTHON: "/usr/bin/python3",
     "etc/slurm/head.conf": "/opt/slurm/etc/head.conf",

@@ -43,10 +43,14 @@ def add_security_groups(template: Template, blueprint: Blueprint, vpc: Value) ->
         inside = _EVERYTHING | {"GroupId": template.add(logical_id, "EC2::SecurityGroup", properties)}
         for source, source_id in sources.items():
             if (source, group.role) != (name, "head"):
-                template.add(f"{name}From{source}", "EC2::SecurityGroupIngress", inside | {"SourceSecurityGroupId": source_id})
+                template.add(
+                    f"{name}From{source}", "EC2::SecurityGroupIngress", inside | {"SourceSecurityGroupId": source_id}
+                )
         if compute:
             # EFA's traffic is not IP, so only a rule that names the group lets it out.
-            template.add(f"{name}To{name}", "EC2::SecurityGroupEgress", inside | {"DestinationSecurityGroupId": ref(logical_id)})
+            template.add(
+                f"{name}To{name}", "EC2::SecurityGroupEgress", inside | {"DestinationSecurityGroupId": ref(logical_id)}
+            )
     return [name for name in template.resources if name not in before and not name.endswith("SecurityGroup")]
 
 

@@ -49,12 +49,12 @@ class Nested(Template):
         super().__init__(description)
         self.arguments: dict[str, Value] = {}
 
-    def take(self, value: Value) -> Value:
+    def take(self, value: Value, kind: str = "String") -> Value:
         if isinstance(value, str):
             return value
         name = re.sub(r"\W", "", value.get("Ref") or "".join(value["Fn::GetAtt"]))
         self.arguments[name] = value
-        return self.parameter(name)
+        return self.parameter(name, kind)
 
 
 def given(properties: Mapping[str, Any]) -> Json:
@@ -83,7 +83,9 @@ def arn(service: str, *resource: Value, region: bool = True, account: bool = Tru
     scope = f"{'${AWS::Region}' * region}:{'${AWS::AccountId}' * account}"
     start = f"arn:${{AWS::Partition}}:{service}:{scope}:"
     rest = join(*resource)
-    return {"Fn::Sub": start + rest} if isinstance(rest, str) and "$" not in rest else join({"Fn::Sub": start}, *resource)
+    return (
+        {"Fn::Sub": start + rest} if isinstance(rest, str) and "$" not in rest else join({"Fn::Sub": start}, *resource)
+    )
 
 
 def tag_list(tags: Mapping[str, str]) -> list[Json]:

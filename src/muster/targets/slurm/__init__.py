@@ -4,6 +4,7 @@ import msgspec
 
 from muster.agent import tags
 from muster.blueprint import Blueprint
+from muster.facts import Facts
 from muster.targets.bundle import TEMPLATE, Artifact, Bundle, Record
 from muster.targets.pieces.firewall import add_security_groups
 from muster.targets.slurm import conf, head, manifest, names, queues
@@ -13,9 +14,9 @@ from muster.targets.slurm.support import unsupported
 __all__ = ["build", "unsupported"]
 
 
-def build(blueprint: Blueprint) -> Bundle:
+def build(blueprint: Blueprint, facts: Facts) -> Bundle:
     """The blueprint must have no error finding, from the rules or from `unsupported`."""
-    draft = Draft(blueprint)
+    draft = Draft(blueprint, facts)
     record = Record(target="slurm", default_user=blueprint.default_user)
     draft.template.metadata["Muster"] = msgspec.to_builtins(record)
     if not all(group.security_groups for group in blueprint.groups):

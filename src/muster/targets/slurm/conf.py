@@ -34,7 +34,9 @@ def own_prologs(blueprint: Blueprint) -> tuple[str, ...]:
 def _slurm_conf(blueprint: Blueprint) -> Iterator[str]:
     entries = blueprint.spec.scheduling.slurm_settings.custom_slurm_settings
     whole_lines = [entry for entry in entries if _kind(entry)]
-    custom = {key: value for entry in entries if not _kind(entry) for key, value in entry.items() if key.lower() != _CHAINED}
+    custom = {
+        key: value for entry in entries if not _kind(entry) for key, value in entry.items() if key.lower() != _CHAINED
+    }
     settings = _overridden(_settings(blueprint), custom)
     if "cloud" not in settings["PrivateData"].lower():
         settings["PrivateData"] += ",cloud"

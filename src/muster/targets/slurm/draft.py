@@ -7,14 +7,15 @@ from muster.agent import tags
 from muster.agent.manifest import launch
 from muster.agent.manifest.codec import Deferred
 from muster.blueprint import Blueprint, NodeGroup
+from muster.facts import Facts
 from muster.targets.bundle import BUCKET_PARAMETER, Artifact, cluster_prefix
 from muster.targets.pieces import agent
-from muster.targets.pieces.template import Json, Nested, Template, Value
+from muster.targets.pieces.template import Json, Nested, Template, Value, logical_name
 
 
 class Draft:
-    def __init__(self, blueprint: Blueprint) -> None:
-        self.blueprint = blueprint
+    def __init__(self, blueprint: Blueprint, facts: Facts) -> None:
+        self.blueprint, self.facts = blueprint, facts
         self.prefix = cluster_prefix(blueprint.name)
         self.template = Template(f"The Muster cluster {blueprint.name}")
         self.bucket = self.template.parameter(BUCKET_PARAMETER, description="Holds the files of artifacts.json")
@@ -43,7 +44,9 @@ class Draft:
         self.artifacts.append(artifact := Artifact.of_template(self.blueprint.name, file, child.as_json()))
         host = {"Fn::Sub": f"https://${{{BUCKET_PARAMETER}}}.s3.${{AWS::Region}}.${{AWS::URLSuffix}}/{artifact.key}"}
         properties = {"TemplateURL": host, "Parameters": child.arguments or None}
-        self.template.add(logical_id, "CloudFormation::Stack", properties, DeletionPolicy="Delete", UpdateReplacePolicy="Delete")
+        self.template.add(
+            logical_id, "CloudFormation::Stack", properties, DeletionPolicy="Delete", UpdateReplacePolicy="Delete"
+        )
 
     @cached_property
     def vpc(self) -> Value:
@@ -56,6 +59,14 @@ class Draft:
         system = self.blueprint.system
         wanted = system.image_pattern(self.blueprint.architecture or "*") if system else ""
         return group.image.id or self._unknown("ImageId", "AWS::EC2::Image::Id", f"Amazon's newest image {wanted}")
+
+    def allocation(self, address: str) -> Value:
+        found = self.facts.elastic_ips.get(address)
+        return found.allocation_id if found else self._unknown("AllocationId", "String", f"the allocation of {address}")
+
+    def role_of(self, profile: str) -> Value:
+        name = f"RoleOf{logical_name(profile.rpartition('/')[2])}"
+        return self.facts.profile_roles.get(profile) or self._unknown(name, "String", f"the role in {profile}")
 
     def _unknown(self, name: str, kind: str, description: str) -> Json:
         self.assumptions[f"the parameter {name} will be given: {description}"] = None

@@ -56,7 +56,12 @@ def add_node(draft: Draft, manifest: Artifact) -> None:
     data["NetworkInterfaces"][0] = {"DeviceIndex": 0, "NetworkInterfaceId": ref(_INTERFACE)}
     launch_template = template.add("HeadNodeLaunchTemplate", "EC2::LaunchTemplate", {"LaunchTemplateData": data})
     version = attribute("HeadNodeLaunchTemplate", "LatestVersionNumber")
-    release = {"bucket": draft.bucket, "agent": asdict(draft.agent), "manifest": asdict(manifest), "values": draft.values}
+    release = {
+        "bucket": draft.bucket,
+        "agent": asdict(draft.agent),
+        "manifest": asdict(manifest),
+        "values": draft.values,
+    }
     instance = template.add(
         HEAD_RESOURCE,
         "EC2::Instance",
@@ -69,6 +74,11 @@ def add_node(draft: Draft, manifest: Artifact) -> None:
         Metadata={"Muster": release},
     )
     timeout = str(blueprint.spec.dev_settings.timeouts.head_node_bootstrap_timeout)
-    template.add("HeadNodeReady", "CloudFormation::WaitCondition", {"Handle": handle, "Timeout": timeout}, DependsOn=HEAD_RESOURCE)
+    template.add(
+        "HeadNodeReady",
+        "CloudFormation::WaitCondition",
+        {"Handle": handle, "Timeout": timeout},
+        DependsOn=HEAD_RESOURCE,
+    )
     template.output("HeadNodeInstanceID", instance)
     template.output("HeadNodePrivateIP", ADDRESS)

@@ -62,7 +62,12 @@ def _launch(draft: Draft) -> Iterator[Json]:
     if any(group.purchase == "spot" for group in groups):
         # An account's first Spot launch makes this role.
         for_spot = {"StringEquals": {"iam:AWSServiceName": "spot.amazonaws.com"}}
-        yield allow("AllowSpot", ["iam:CreateServiceLinkedRole"], [arn("iam", "role/aws-service-role/*", region=False)], for_spot)
+        yield allow(
+            "AllowSpot",
+            ["iam:CreateServiceLinkedRole"],
+            [arn("iam", "role/aws-service-role/*", region=False)],
+            for_spot,
+        )
 
 
 def _any_account(resource: str) -> Value:

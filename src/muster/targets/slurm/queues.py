@@ -18,7 +18,9 @@ def launch_template_name(blueprint: Blueprint, group: ComputeGroup) -> str:
 def add_queue(draft: Draft, queue: Queue) -> None:
     stack = Nested(f"The queue {queue.name} of the Muster cluster {draft.blueprint.name}")
     needs = [policies.read_artifacts(draft, stack.take(draft.bucket)), *draft.grants["compute"]]
-    profile = add_profile(stack, draft.blueprint, queue.iam, prefix="Node", kind="compute", owner=queue.name, needs=needs)
+    profile = add_profile(
+        stack, draft.blueprint, queue.iam, prefix="Node", kind="compute", owner=queue.name, needs=needs
+    )
     for group in queue.groups:
         _add_launch_template(draft, stack, group, profile)
     logical_id = f"Queue{logical_name(queue.name)}"
@@ -43,7 +45,7 @@ def _add_launch_template(draft: Draft, stack: Nested, group: ComputeGroup, profi
     data = launch_data(
         draft.blueprint,
         group,
-        image=stack.take(draft.image(group)),
+        image=stack.take(draft.image(group), "AWS::EC2::Image::Id"),
         profile=profile,
         security_groups=[stack.take(each) for each in firewall.groups_of(group)],
         user_data=agent.user_data(launch, values),

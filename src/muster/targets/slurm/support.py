@@ -57,7 +57,7 @@ def unsupported(blueprint: Blueprint) -> Iterator[Finding]:
     written = msgspec.to_builtins(blueprint.spec)
     for pattern in _NOT_YET:
         for path in _matches(written, pattern):
-            message = f"Muster reads {format_path(path[-2:] if path[-1] == 'Enabled' else path[-1:])}, but cannot deploy it yet"
+            message = f"Muster reads {format_path(path)}, but cannot deploy it yet"
             yield error(path, message, fix="remove it to deploy without it", rule=RULE)
     for group in blueprint.compute_groups:
         if not group.hardware or len(group.hardware) < len(group.instance_types):

@@ -34,7 +34,9 @@ def _permission(rule: Json) -> Json:
 def security_group(order: Order) -> Made:
     ec2, asked = order.client("ec2"), _tagged(order, "security-group")
     ingress, egress = asked.pop("SecurityGroupIngress", ()), asked.pop("SecurityGroupEgress", ())
-    group = ec2.create_security_group(GroupName=order.name, Description=asked.pop("GroupDescription"), **asked)["GroupId"]
+    group = ec2.create_security_group(GroupName=order.name, Description=asked.pop("GroupDescription"), **asked)[
+        "GroupId"
+    ]
     if egress:
         everywhere = _permission({"IpProtocol": "-1", "CidrIp": "0.0.0.0/0"})
         ec2.revoke_security_group_egress(GroupId=group, IpPermissions=[everywhere])
@@ -45,13 +47,19 @@ def security_group(order: Order) -> Made:
 
 
 def ingress_rule(order: Order) -> Made:
-    ec2, rule = order.client("ec2"), {"GroupId": order.properties["GroupId"], "IpPermissions": [_permission(order.properties)]}
+    ec2, rule = (
+        order.client("ec2"),
+        {"GroupId": order.properties["GroupId"], "IpPermissions": [_permission(order.properties)]},
+    )
     ec2.authorize_security_group_ingress(**rule)
     return Made(order.name, lambda: ec2.revoke_security_group_ingress(**rule))
 
 
 def egress_rule(order: Order) -> Made:
-    ec2, rule = order.client("ec2"), {"GroupId": order.properties["GroupId"], "IpPermissions": [_permission(order.properties)]}
+    ec2, rule = (
+        order.client("ec2"),
+        {"GroupId": order.properties["GroupId"], "IpPermissions": [_permission(order.properties)]},
+    )
     ec2.authorize_security_group_egress(**rule)
     return Made(order.name, lambda: ec2.revoke_security_group_egress(**rule))
 
@@ -62,7 +70,9 @@ def network_interface(order: Order) -> Made:
     address = backend("ec2", order.stack.region).get_subnet(asked["SubnetId"]).get_available_subnet_ip(None)
     made = ec2.create_network_interface(PrivateIpAddress=address, Groups=asked.pop("GroupSet"), **asked)
     name = made["NetworkInterface"]["NetworkInterfaceId"]
-    return Made(name, lambda: ec2.delete_network_interface(NetworkInterfaceId=name), {"PrimaryPrivateIpAddress": address})
+    return Made(
+        name, lambda: ec2.delete_network_interface(NetworkInterfaceId=name), {"PrimaryPrivateIpAddress": address}
+    )
 
 
 def elastic_ip(order: Order) -> Made:
@@ -103,7 +113,9 @@ def role(order: Order) -> Made:
     inline, managed = asked.pop("Policies", ()), asked.pop("ManagedPolicyArns", ())
     made = iam.create_role(**asked | {"AssumeRolePolicyDocument": json.dumps(asked["AssumeRolePolicyDocument"])})
     for policy in inline:
-        iam.put_role_policy(**name, PolicyName=policy["PolicyName"], PolicyDocument=json.dumps(policy["PolicyDocument"]))
+        iam.put_role_policy(
+            **name, PolicyName=policy["PolicyName"], PolicyDocument=json.dumps(policy["PolicyDocument"])
+        )
     for policy in managed:
         iam.attach_role_policy(**name, PolicyArn=policy)
 

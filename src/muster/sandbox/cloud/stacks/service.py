@@ -97,7 +97,10 @@ class CloudFormation:
     def _describe_change_set(self, call: Call) -> Json:
         stack, template, _ = self._change_set(call)
         changes = [
-            {"Type": "Resource", "ResourceChange": {"Action": "Add", "LogicalResourceId": key, "ResourceType": it["Type"]}}
+            {
+                "Type": "Resource",
+                "ResourceChange": {"Action": "Add", "LogicalResourceId": key, "ResourceType": it["Type"]},
+            }
             for key, it in template["Resources"].items()
         ]
         return {"StackId": stack.id, "Status": "CREATE_COMPLETE", "ExecutionStatus": "AVAILABLE", "Changes": changes}

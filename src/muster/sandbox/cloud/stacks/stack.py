@@ -1,4 +1,4 @@
-"""One stack: its resources made in order, rolled back on failure and deleted in reverse, with an event for each step."""
+"""One stack: its resources made in order, rolled back on failure and deleted in reverse, each step an event."""
 
 import graphlib
 import json
@@ -153,14 +153,22 @@ class Stack:
         return True
 
     def _record(self, logical_id: str, kind: str, physical_id: str, status: str, reason: str = "") -> None:
-        event = {"StackId": self.id, "StackName": self.name, "EventId": str(uuid.uuid4()), "Timestamp": datetime.now(UTC)}
+        event = {
+            "StackId": self.id,
+            "StackName": self.name,
+            "EventId": str(uuid.uuid4()),
+            "Timestamp": datetime.now(UTC),
+        }
         event |= {"LogicalResourceId": logical_id, "PhysicalResourceId": physical_id, "ResourceType": kind}
         self.events.append(event | {"ResourceStatus": status, "ResourceStatusReason": reason or None})
 
     def _look_up(self, name: str) -> Any:
         partition = get_partition(self.region)
         pseudo = {"AccountId": ACCOUNT, "Partition": partition, "Region": self.region, "StackId": self.id}
-        pseudo |= {"StackName": self.name, "URLSuffix": "amazonaws.com.cn" if partition == "aws-cn" else "amazonaws.com"}
+        pseudo |= {
+            "StackName": self.name,
+            "URLSuffix": "amazonaws.com.cn" if partition == "aws-cn" else "amazonaws.com",
+        }
         logical_id, _, attribute = name.partition(".")
         if name.startswith("AWS::"):
             return pseudo[name.removeprefix("AWS::")]

@@ -1,0 +1,78 @@
+"""The private bucket that holds clusters' artifacts and status."""
+
+import json
+from collections.abc import Mapping
+from concurrent.futures import ThreadPoolExecutor
+
+from botocore.exceptions import ClientError
+
+from muster.aws.account import Account, error_code
+
+_DELETE_BATCH = 1000
+_UPLOADS_AT_ONCE = 8
+
+
+class Bucket:
+    def __init__(self, account: Account, name: str | None = None) -> None:
+        """With no name, Muster's own bucket in this account and region."""
+        self._account, self._s3 = account, account.client("s3")
+        self._own = f"muster-{account.id}-{account.region}"
+        self.name = name or self._own
+        # Anyone could guess that name and take it first.
+        self._where = {"Bucket": self.name} | ({"ExpectedBucketOwner": account.id} if self.name == self._own else {})
+
+    def prepare(self) -> None:
+        """Make Muster's own bucket, or finish making it. A user's is left as it is."""
+        if self.name != self._own:
+            return
+        region = self._account.region
+        if not self._exists():
+            place = {} if region == "us-east-1" else {"CreateBucketConfiguration": {"LocationConstraint": region}}
+            self._s3.create_bucket(Bucket=self.name, **place)
+        closed = ("BlockPublicAcls", "IgnorePublicAcls", "BlockPublicPolicy", "RestrictPublicBuckets")
+        self._s3.put_public_access_block(**self._where, PublicAccessBlockConfiguration=dict.fromkeys(closed, True))
+        bucket = f"arn:{self._s3.meta.partition}:s3:::{self.name}"
+        only_tls = {"Effect": "Deny", "Principal": "*", "Action": "s3:*", "Resource": [bucket, f"{bucket}/*"]}
+        policy = {
+            "Version": "2012-10-17",
+            "Statement": [only_tls | {"Condition": {"Bool": {"aws:SecureTransport": "false"}}}],
+        }
+        self._s3.put_bucket_policy(**self._where, Policy=json.dumps(policy))
+
+    def url(self, key: str) -> str:
+        session, region = self._account.client("s3").meta, self._account.region
+        suffix = {"aws-cn": "amazonaws.com.cn", "aws-iso": "c2s.ic.gov", "aws-iso-b": "sc2s.sgov.gov"}
+        return f"https://{self.name}.s3.{region}.{suffix.get(session.partition, 'amazonaws.com')}/{key}"
+
+    def put(self, objects: Mapping[str, bytes]) -> None:
+        with ThreadPoolExecutor(_UPLOADS_AT_ONCE) as pool:
+            list(pool.map(lambda key: self._s3.put_object(**self._where, Key=key, Body=objects[key]), objects))
+
+    def get(self, key: str) -> bytes | None:
+        try:
+            return bytes(self._s3.get_object(**self._where, Key=key)["Body"].read())
+        except ClientError as fault:
+            if error_code(fault) in ("NoSuchKey", "NoSuchBucket"):
+                return None
+            raise
+
+    def keys(self, prefix: str) -> list[str]:
+        if not self._exists():
+            return []
+        return [
+            it["Key"] for it in self._account.pages("s3", "list_objects_v2", "Contents", **self._where, Prefix=prefix)
+        ]
+
+    def delete(self, keys: list[str]) -> None:
+        for start in range(0, len(keys), _DELETE_BATCH):
+            batch = [{"Key": key} for key in keys[start : start + _DELETE_BATCH]]
+            self._s3.delete_objects(**self._where, Delete={"Objects": batch})
+
+    def _exists(self) -> bool:
+        try:
+            self._s3.head_bucket(**self._where)
+        except ClientError as fault:
+            if error_code(fault) in ("404", "NoSuchBucket"):
+                return False
+            raise
+        return True

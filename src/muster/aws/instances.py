@@ -1,0 +1,77 @@
+"""A cluster's instances and their DNS records, which CloudFormation does not know of."""
+
+from collections.abc import Sequence
+
+import msgspec
+from botocore.exceptions import ClientError
+
+from muster.agent import tags
+from muster.aws.account import Account, error_code
+
+_NOT_GONE = ["pending", "running", "stopping", "stopped", "shutting-down"]
+_BATCH = 500
+
+
+class Instance(msgspec.Struct, frozen=True):
+    id: str
+    role: str
+    type: str
+    state: str
+    private_address: str
+    public_address: str
+    key_name: str
+
+
+def instances_of(account: Account, cluster: str) -> list[Instance]:
+    filters = [
+        {"Name": f"tag:{tags.CLUSTER}", "Values": [cluster]},
+        {"Name": "instance-state-name", "Values": _NOT_GONE},
+    ]
+    return [
+        Instance(
+            found["InstanceId"],
+            next((tag["Value"] for tag in found["Tags"] if tag["Key"] == tags.ROLE), ""),
+            found["InstanceType"],
+            found["State"]["Name"],
+            found.get("PrivateIpAddress", ""),
+            found.get("PublicIpAddress", ""),
+            found.get("KeyName", ""),
+        )
+        for reservation in account.pages("ec2", "describe_instances", "Reservations", Filters=filters)
+        for found in reservation["Instances"]
+    ]
+
+
+def terminate(account: Account, ids: Sequence[str]) -> None:
+    for start in range(0, len(ids), _BATCH):
+        try:
+            account.client("ec2").terminate_instances(InstanceIds=ids[start : start + _BATCH])
+        except ClientError as fault:
+            # EC2's listings run ahead of and behind its other calls. The caller looks again.
+            if error_code(fault) != "InvalidInstanceID.NotFound":
+                raise
+
+
+def console(account: Account, instance_id: str) -> str:
+    """What the instance has printed, as far as EC2 has it. Only Nitro instances can give the latest."""
+    for latest in (True, False):
+        try:
+            return str(
+                account.client("ec2").get_console_output(InstanceId=instance_id, Latest=latest).get("Output", "")
+            )
+        except ClientError:
+            continue
+    return ""
+
+
+def delete_addresses(account: Account, zone: str, domain: str = "") -> None:
+    """Delete a zone's A records that end in `domain`. Route 53 refuses to delete a zone that has any."""
+    try:
+        records = account.pages("route53", "list_resource_record_sets", "ResourceRecordSets", HostedZoneId=zone)
+        own = [record for record in records if record["Type"] == "A" and record["Name"].rstrip(".").endswith(domain)]
+        for start in range(0, len(own), _BATCH):
+            changes = [{"Action": "DELETE", "ResourceRecordSet": record} for record in own[start : start + _BATCH]]
+            account.client("route53").change_resource_record_sets(HostedZoneId=zone, ChangeBatch={"Changes": changes})
+    except ClientError as fault:
+        if error_code(fault) != "NoSuchHostedZone":
+            raise

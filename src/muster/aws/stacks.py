@@ -1,0 +1,129 @@
+"""Driving CloudFormation."""
+
+import json
+import time
+import uuid
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import msgspec
+from botocore.exceptions import ClientError
+
+from muster.aws.account import Account
+from muster.errors import MusterError
+
+NESTED = "AWS::CloudFormation::Stack"
+_CHANGE_SET_PREFIX = "muster-"
+
+
+class Stack(msgspec.Struct, frozen=True):
+    id: str
+    name: str
+    status: str
+    tags: dict[str, str]
+    parameters: dict[str, str]
+
+    @property
+    def busy(self) -> bool:
+        return self.status.endswith("_IN_PROGRESS") and self.status != "REVIEW_IN_PROGRESS"
+
+
+class Event(msgspec.Struct, frozen=True):
+    id: str
+    resource: str
+    physical_id: str
+    kind: str
+    status: str
+    reason: str
+    of_stack: bool
+    """About the stack itself, not one of its resources."""
+
+
+class Stacks:
+    def __init__(self, account: Account) -> None:
+        self._account = account
+        self._client = account.client("cloudformation")
+
+    def find(self, name_or_id: str) -> Stack | None:
+        try:
+            return _stack(self._client.describe_stacks(StackName=name_or_id)["Stacks"][0])
+        except ClientError as fault:
+            if "does not exist" in str(fault):
+                return None
+            raise
+
+    def top_level(self) -> list[Stack]:
+        found = self._account.pages("cloudformation", "describe_stacks", "Stacks")
+        return [_stack(stack) for stack in found if "ParentId" not in stack]
+
+    def template(self, stack: Stack) -> dict[str, Any]:
+        body = self._client.get_template(StackName=stack.id)["TemplateBody"]
+        # boto3 parses a template that is JSON, and leaves one that is YAML.
+        return dict(json.loads(json.dumps(body))) if isinstance(body, dict) else {}
+
+    def physical_ids(self, stack: Stack, kind: str) -> list[str]:
+        found = self._account.pages(
+            "cloudformation", "list_stack_resources", "StackResourceSummaries", StackName=stack.id
+        )
+        live = (it for it in found if it["ResourceType"] == kind and it["ResourceStatus"] != "DELETE_COMPLETE")
+        return [resource["PhysicalResourceId"] for resource in live if resource.get("PhysicalResourceId")]
+
+    def proposed_by_muster(self, stack: Stack) -> bool:
+        """A stack under review has neither tags nor a template yet, only change sets."""
+        found = self._account.pages("cloudformation", "list_change_sets", "Summaries", StackName=stack.id)
+        return any(change_set["ChangeSetName"].startswith(_CHANGE_SET_PREFIX) for change_set in found)
+
+    def create(
+        self, name: str, template_url: str, parameters: Mapping[str, str], tags: Mapping[str, str], *, roll_back: bool
+    ) -> str:
+        """Make a change set and execute it. Gives the stack's id."""
+        made = self._client.create_change_set(
+            StackName=name,
+            ChangeSetName=f"{_CHANGE_SET_PREFIX}{uuid.uuid4()}",
+            ChangeSetType="CREATE",
+            TemplateURL=template_url,
+            Parameters=[{"ParameterKey": key, "ParameterValue": value} for key, value in parameters.items()],
+            Tags=[{"Key": key, "Value": value} for key, value in tags.items()],
+            Capabilities=["CAPABILITY_NAMED_IAM", "CAPABILITY_AUTO_EXPAND"],
+            OnStackFailure="ROLLBACK" if roll_back else "DO_NOTHING",
+        )
+        for _ in polling():
+            state = self._client.describe_change_set(ChangeSetName=made["Id"])
+            if state["Status"] == "FAILED":
+                raise MusterError(f"CloudFormation refused the template: {state.get('StatusReason')}")
+            if state["Status"] == "CREATE_COMPLETE":
+                break
+        self._client.execute_change_set(ChangeSetName=made["Id"])
+        return str(made["StackId"])
+
+    def delete(self, stack: Stack) -> None:
+        self._client.delete_stack(StackName=stack.id)
+
+    def events(self, stack_id: str, after: str = "") -> list[Event]:
+        """Oldest first, from the one that follows the event with the id `after`."""
+        events = []
+        for found in self._account.pages("cloudformation", "describe_stack_events", "StackEvents", StackName=stack_id):
+            if found["EventId"] == after:
+                break
+            physical_id, reason = found.get("PhysicalResourceId", ""), found.get("ResourceStatusReason", "")
+            what = (found["LogicalResourceId"], physical_id, found["ResourceType"])
+            events.append(Event(found["EventId"], *what, found["ResourceStatus"], reason, physical_id == stack_id))
+        return events[::-1]
+
+
+def polling() -> Iterator[None]:
+    """For ever, with pauses of a twentieth of the time waited so far: prompt, yet far below AWS's rate limits."""
+    start = time.monotonic()
+    while True:
+        yield
+        time.sleep(min(max((time.monotonic() - start) / 20, 0.25), 5))
+
+
+def _stack(found: Mapping[str, Any]) -> Stack:
+    return Stack(
+        found["StackId"],
+        found["StackName"],
+        found["StackStatus"],
+        {tag["Key"]: tag["Value"] for tag in found.get("Tags", ())},
+        {parameter["ParameterKey"]: parameter["ParameterValue"] for parameter in found.get("Parameters", ())},
+    )

@@ -1,0 +1,73 @@
+"""`muster build`."""
+
+from pathlib import Path
+
+import click
+
+from muster.cli import findings, options
+from muster.cli.place import Place, with_place
+from muster.errors import MusterError
+from muster.operations import build as building
+from muster.operations.check import Review, review
+from muster.targets import Bundle
+
+
+@click.command()
+@click.argument("file", type=click.Path(readable=False, allow_dash=True))
+@click.option("--out", required=True, type=click.Path(path_type=Path), metavar="DIR", help="Where to write.")
+@options.online
+@options.name
+@options.target
+@options.variables
+@options.suppress
+@options.output_format
+@with_place
+def build(
+    place: Place,
+    file: str,
+    out: Path,
+    online: bool,
+    name: str | None,
+    target: str | None,
+    variables: dict[str, str],
+    suppress: tuple[str, ...],
+    output_format: str,
+) -> None:
+    """Write a cluster's CloudFormation templates and Slurm files.
+
+    Without --online, what only the account knows becomes a template parameter.
+
+    \b
+    Example:
+      muster build cluster.yaml --out bundle
+    """
+    name = name or building.name_for(file)
+    if online:
+        checked = place.review(file, name=name, variables=variables, suppress=suppress)
+    else:
+        checked = review(file, name=name, region=place.region, variables=variables, suppress=suppress)
+    checked, bundle = bundle_or_exit(checked, target, output_format)
+    try:
+        written = building.write(bundle, out)
+    except OSError as fault:
+        raise MusterError(f"cannot write {fault.filename}: {fault.strerror}", fix="choose another --out") from fault
+    if output_format == "json":
+        findings.print_json(findings.as_json([checked]) | {"files": written, "assumptions": bundle.assumptions})
+        return
+    for assumption in bundle.assumptions:
+        click.echo(f"assumed: {assumption}", err=True)
+    click.echo("\n".join(written))
+
+
+def bundle_or_exit(checked: Review, target: str | None, output_format: str) -> tuple[Review, Bundle]:
+    """Show the findings, as text, and end the command if there is no bundle."""
+    checked, bundle = building.build(checked, target)
+    if output_format == "text":
+        findings.print_findings(checked, err=bundle is not None)
+    if bundle:
+        return checked, bundle
+    if output_format == "text":
+        findings.print_summary([checked])
+    else:
+        findings.print_json(findings.as_json([checked]))
+    raise SystemExit(1)

@@ -1,0 +1,104 @@
+"""Where a command acts: in the user's AWS account or in the sandbox. Nothing below the command line can tell which."""
+
+import functools
+import os
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
+from typing import TYPE_CHECKING, Any
+
+from muster.blueprint import Blueprint
+from muster.cli import options
+from muster.errors import MusterError
+from muster.facts import Facts
+from muster.operations.check import Review, review
+
+if TYPE_CHECKING:
+    from muster.aws.account import Account
+    from muster.sandbox.control import Sandbox
+
+_SANDBOX_REGION = "us-east-1"
+
+
+class NoSandbox(MusterError):
+    def __init__(self) -> None:
+        super().__init__("the sandbox has no clusters", fix="start one with `muster up FILE --sandbox`")
+
+
+class Place:
+    def __init__(self, region: str | None, profile: str | None, in_sandbox: bool, cleanup: ExitStack) -> None:
+        self.region, self.in_sandbox = region, in_sandbox
+        self._profile, self._cleanup = profile, cleanup
+        self._accounts: dict[str | None, Account] = {}
+
+    @functools.cached_property
+    def sandbox(self) -> "Sandbox":
+        """The one that is running."""
+        from muster.sandbox import control
+
+        if found := control.find():
+            return found
+        raise NoSandbox
+
+    def account(self, cluster: str | None = None) -> "Account":
+        """With no region given, the profile's; or in the sandbox, that of the cluster."""
+        from muster.aws.account import Account, explained
+
+        region = self.region
+        if self.in_sandbox and not region:
+            region = self.sandbox.regions().get(cluster or "", _SANDBOX_REGION)
+        if not self._accounts:
+            self._cleanup.enter_context(explained())
+        if region not in self._accounts:
+            self._accounts[region] = (
+                Account.at(self.sandbox.endpoint, self.sandbox.record.key, region or _SANDBOX_REGION)
+                if self.in_sandbox
+                else Account.of_profile(self._profile, region or os.environ.get("AWS_REGION"))
+            )
+        return self._accounts[region]
+
+    def accounts(self) -> list["Account"]:
+        """The region that was asked for; or in the sandbox, each that has a cluster."""
+        if self.region or not self.in_sandbox:
+            return [self.account()]
+        return [self.account(cluster) for cluster in {r: c for c, r in self.sandbox.regions().items()}.values()]
+
+    def review(
+        self, file: str, *, name: str | None, variables: Mapping[str, str], suppress: Sequence[str] = (), **more: Any
+    ) -> Review:
+        """Check a file against live facts, and from then on act in its region."""
+        default = _SANDBOX_REGION if self.in_sandbox else self.account().default_region
+        given = {"name": name, "region": self.region, "variables": variables, "suppress": suppress}
+        return review(file, default_region=default, gather=self._gather, **given, **more)
+
+    def _gather(self, blueprint: Blueprint) -> Facts:
+        from muster.aws import gather
+
+        self.region = blueprint.region or None
+        if self.in_sandbox:
+            from muster.cli.progress import progress
+            from muster.sandbox import control
+
+            with progress() as report:
+                self.sandbox = self._cleanup.enter_context(control.started(report))
+            self.sandbox.provide_for(blueprint)
+        return gather(self.account(), blueprint)
+
+
+@contextmanager
+def opened(region: str | None, profile: str | None, sandbox: bool) -> Iterator[Place]:
+    with ExitStack() as cleanup:
+        yield Place(region, profile, sandbox, cleanup)
+
+
+def with_place(command: Callable[..., None]) -> Callable[..., None]:
+    """Give a command --region, --profile and --sandbox, as its first argument."""
+
+    @options.region
+    @options.profile
+    @options.sandbox
+    @functools.wraps(command)
+    def run(region: str | None, profile: str | None, sandbox: bool, **arguments: Any) -> None:
+        with opened(region, profile, sandbox) as place:
+            command(place, **arguments)
+
+    return run

@@ -1,0 +1,40 @@
+"""From a checked file to a bundle, and from a bundle to a folder."""
+
+import re
+from pathlib import Path
+
+from muster.errors import MusterError
+from muster.operations.check import Review, default_name
+from muster.targets import Bundle, slurm
+
+
+def name_for(file: str) -> str:
+    """The file's stem, made into a cluster's name if it is none: `my_cluster.v2.yaml` gives `my-cluster-v2`."""
+    stem = default_name(file)
+    if re.fullmatch("[A-Za-z][A-Za-z0-9-]{1,39}", stem):
+        return stem
+    words = "-".join(re.findall("[A-Za-z0-9]+", stem))
+    return (words if re.match("[A-Za-z].", words) else f"cluster-{words}")[:40].rstrip("-")
+
+
+def build(checked: Review, target: str | None = None) -> tuple[Review, Bundle | None]:
+    """The review with the target's findings, and the bundle unless one of them all is an error."""
+    if target not in (None, "slurm"):
+        raise MusterError(f"Muster cannot deploy on {target} yet", fix="use --target slurm")
+    if checked.failed or not checked.blueprint:
+        return checked, None
+    blueprint = checked.blueprint
+    checked = checked.with_findings(slurm.unsupported(blueprint))
+    return checked, None if checked.failed else slurm.build(blueprint, checked.facts)
+
+
+def write(bundle: Bundle, folder: Path) -> list[str]:
+    """Gives the paths written. The templates of queues that an earlier build had, and this has not, are removed."""
+    files = {folder / name: body for name, body in bundle.files().items()}
+    if (folder / "artifacts.json").exists():
+        for stale in set(folder.glob("queue-*.template.json")) - set(files):
+            stale.unlink()
+    for path, body in files.items():
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_bytes(body)
+    return [str(path) for path in files]

@@ -1,0 +1,53 @@
+"""Why a stack failed: the first real cause, not the cancellations that followed it."""
+
+import re
+
+from muster.agent.manifest import BOOT_FAILURE_KEY
+from muster.agent.manifest.launch import HEAD_RESOURCE
+from muster.aws import instances
+from muster.aws.account import Account
+from muster.aws.bucket import Bucket
+from muster.aws.stacks import NESTED, Event, Stacks
+from muster.errors import MusterError
+from muster.targets import cluster_prefix
+
+_LOG_LINES = 15
+
+
+def first_cause(account: Account, stack_id: str, verb: str = "CREATE") -> Event | None:
+    failed = [event for event in Stacks(account).events(stack_id) if event.status == f"{verb}_FAILED"]
+    cause = next((event for event in failed if not event.of_stack and "cancelled" not in event.reason), None)
+    if cause and cause.kind == NESTED and cause.physical_id:
+        return first_cause(account, cause.physical_id, verb) or cause
+    return cause
+
+
+def explain(account: Account, name: str, stack_id: str, bucket: Bucket) -> MusterError:
+    cause = first_cause(account, stack_id)
+    if not cause:
+        reasons = [event.reason for event in Stacks(account).events(stack_id) if event.reason]
+        return MusterError(f"{name} could not be created: {reasons[-1] if reasons else 'its stack was deleted'}")
+    if not cause.kind.endswith("WaitCondition"):
+        return MusterError(f"{name} could not be created: {cause.resource} ({cause.kind}) failed", details=cause.reason)
+    if report := bucket.get(f"{cluster_prefix(name)}/{BOOT_FAILURE_KEY}"):
+        reason, _, log = report.decode(errors="replace").partition("\n")
+        return MusterError(f"the head node of {name} failed to boot: {reason}", details=log)
+    head = [
+        it.physical_id for it in Stacks(account).events(stack_id) if it.resource == HEAD_RESOURCE and it.physical_id
+    ]
+    log = _last_lines(instances.console(account, head[-1])) if head else ""
+    if signalled := re.search(r"failed message: '(.*)' for uniqueId", cause.reason, re.DOTALL):
+        return MusterError(f"the head node of {name} failed to boot: {signalled[1]}", details=log)
+    return MusterError(
+        f"the head node of {name} did not report in time",
+        details=log,
+        fix="a node that says nothing usually cannot reach AWS: its subnet needs a public address, a NAT gateway or "
+        "VPC endpoints. One that is only slow needs a longer DevSettings.Timeouts.HeadNodeBootstrapTimeout",
+    )
+
+
+def _last_lines(console: str) -> str:
+    """Up to the agent's last words, since the rest is the system's own chatter."""
+    lines = console.splitlines()
+    end = max((number for number, line in enumerate(lines, 1) if "muster: " in line), default=len(lines))
+    return "\n".join(lines[:end][-_LOG_LINES:])
