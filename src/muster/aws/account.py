@@ -52,10 +52,11 @@ class Account:
         return str(self.client("sts").get_caller_identity()["Account"])
 
     def client(self, service: Any, **options: Any) -> Any:
-        config = Config(retries={"mode": "standard", "max_attempts": 8}).merge(options.pop("config", None) or Config())
+        own = options.pop("config", None)
+        config = own or Config(retries={"mode": "standard", "max_attempts": 8})
         if self._endpoint:
             config = config.merge(Config(proxies={}, use_fips_endpoint=False, use_dualstack_endpoint=False))
-        key = (service, options.get("region_name"), config.retries.get("max_attempts"))  # type: ignore[attr-defined]
+        key = (service, options.get("region_name"), bool(own))
         with self._making:
             if key not in self._clients:
                 options = {"region_name": self.region, "endpoint_url": self._endpoint} | options

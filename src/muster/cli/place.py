@@ -2,7 +2,7 @@
 
 import functools
 import os
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from typing import TYPE_CHECKING, Any
 
@@ -62,13 +62,10 @@ class Place:
             return [self.account()]
         return [self.account(cluster) for cluster in {r: c for c, r in self.sandbox.regions().items()}.values()]
 
-    def review(
-        self, file: str, *, name: str | None, variables: Mapping[str, str], suppress: Sequence[str] = (), **more: Any
-    ) -> Review:
+    def review(self, file: str, **given: Any) -> Review:
         """Check a file against live facts, and from then on act in its region."""
         default = _SANDBOX_REGION if self.in_sandbox else self.account().default_region
-        given = {"name": name, "region": self.region, "variables": variables, "suppress": suppress}
-        return review(file, default_region=default, gather=self._gather, **given, **more)
+        return review(file, region=self.region, default_region=default, gather=self._gather, **given)
 
     def _gather(self, blueprint: Blueprint) -> Facts:
         from muster.aws import gather

@@ -15,7 +15,7 @@ import boto3
 import msgspec
 from botocore.config import Config
 from moto.moto_server.werkzeug_app import MotoRequestHandler
-from werkzeug.serving import make_server
+from werkzeug.serving import BaseWSGIServer, make_server
 from werkzeug.wrappers import Request
 
 from muster.sandbox import namespaces, network
@@ -62,9 +62,10 @@ def main(folder: Path, packages: Path, listener: int, alive: int) -> None:
     }
 
     logging.getLogger("werkzeug").setLevel(logging.ERROR)
-    owners = make_server("127.0.0.1", 0, gateway, threaded=True, request_handler=MotoRequestHandler, fd=listener)
-    nodes = make_server(network.GATEWAY, 80, gateway, threaded=True, request_handler=MotoRequestHandler)
-    facts = make_server(network.METADATA, 80, Request.application(functools.partial(metadata.answer, instances)), True)
+    owners = _server(listener, gateway)
+    nodes = _server(socket.create_server((network.GATEWAY, 80)).detach(), gateway)
+    metadata_service = Request.application(functools.partial(metadata.answer, instances))
+    facts = _server(socket.create_server((network.METADATA, 80)).detach(), metadata_service)
     names = socket.socket(type=socket.SOCK_DGRAM)
     names.bind((network.RESOLVER, 53))
     for server in (nodes, facts):
@@ -75,6 +76,11 @@ def main(folder: Path, packages: Path, listener: int, alive: int) -> None:
     (folder / "record.new").write_bytes(msgspec.json.encode(record))
     (folder / "record.new").rename(folder / "record.json")
     owners.serve_forever()
+
+
+def _server(listener: int, application: Any) -> BaseWSGIServer:
+    # Left to open the socket itself, it would wait for the host's name server, which cannot be reached from here.
+    return make_server("127.0.0.1", 0, application, threaded=True, request_handler=MotoRequestHandler, fd=listener)
 
 
 def _own_clients(key: str) -> Any:

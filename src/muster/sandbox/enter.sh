@@ -36,6 +36,8 @@ read -r _
 cd "$root"
 pivot_root . mnt
 exec </dev/null
+# Unmounting the old root must not take the exports in it away from the other instances.
+mount --make-rprivate /mnt
 umount --lazy /mnt
 hostname "$(cat /etc/hostname)"
 printf '%s\n' 'link set lo up' "address add $address/8 dev eth0" 'link set eth0 up' 'route add 169.254.169.0/24 dev eth0' |

@@ -124,17 +124,20 @@ class Host:
         namespaces = ("--net", "--uts", "--ipc", "--pid", "--mount", "--propagation=unchanged")
         arguments = (root, self.identity.address, str(len(self.identity.gpus)))
         ours, theirs = socket.socketpair()
-        with ours, self.console.open("ab") as console:
-            with theirs:
-                process: subprocess.Popen[bytes] = self._rack.starter.submit(
-                    subprocess.Popen,
+
+        def start() -> subprocess.Popen[bytes]:
+            with theirs, self.console.open("ab") as console:
+                return subprocess.Popen(
                     ["unshare", *namespaces, "--fork", "--kill-child", "sh", _ENTER, *arguments],
                     env=personal.ENVIRONMENT | {"PATH": os.environ["PATH"], "HOME": "/root"},
                     stdin=theirs.fileno(),
                     stdout=console,
                     stderr=console,
                     start_new_session=True,
-                ).result()
+                )
+
+        with ours:
+            process = self._rack.starter.submit(start).result()
             if ours.recv(16):
                 network.plug(Path("packages"), process.pid)
                 ours.sendall(b"plugged\n")

@@ -18,7 +18,7 @@ _FIRST_ROUTING_TABLE = 1000
 def tune(node: Node) -> None:
     if not node.setup.multithreading:
         turn_off_multithreading(_CPUS)
-    settings = {}
+    settings: dict[str, int] = {}
     if node.is_head:
         # Thousands of nodes connect to slurmctld and to NFS at once.
         settings |= {"net.core.somaxconn": 65535, "net.ipv4.tcp_max_syn_backlog": 65535}

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from moto.backends import get_backend
-from moto.core import DEFAULT_ACCOUNT_ID
 from moto.core.exceptions import ServiceException
+from moto.core.models import DEFAULT_ACCOUNT_ID
 from moto.utilities.utils import get_partition
 
 ACCOUNT: str = DEFAULT_ACCOUNT_ID

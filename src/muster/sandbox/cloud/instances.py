@@ -99,7 +99,7 @@ class Instances:
         if call.parameters.get("DryRun"):
             raise Refusal("DryRunOperation", "Request would have succeeded, but DryRun flag is set.")
         ec2, data, hardware = backend("ec2", launch.region), launch.data, launch.hardware
-        if count > int(ec2.get_subnet(launch.subnet).available_ip_addresses):
+        if count > int(ec2.get_subnet(launch.subnet).available_ip_address_count):
             raise Refusal(
                 "InsufficientFreeAddressesInSubnet", f"There are not enough free addresses in {launch.subnet}."
             )

@@ -8,7 +8,6 @@ import threading
 import dns.exception
 import dns.message
 import dns.rcode
-import dns.rdatatype
 import dns.rrset
 
 from muster.sandbox.cloud.calls import backend
@@ -23,21 +22,23 @@ def serve(listener: socket.socket, instances: Instances, lock: threading.RLock) 
             question, reply = query.question[0], dns.message.make_response(query, recursion_available=True)
             with lock:
                 asker = instances.at(sender[0])
-                found = _addresses(question.name.to_text().lower(), asker.launch.region) if asker else []
+                kind, found = _look_up(question.name.to_text().lower(), asker.launch.region) if asker else ("", [])
             if not found:
                 reply.set_rcode(dns.rcode.NXDOMAIN)
-            elif question.rdtype == dns.rdatatype.A:
-                reply.answer.append(dns.rrset.from_text(question.name, 0, "IN", "A", *found))
+            elif question.rdtype.name == kind:
+                reply.answer.append(dns.rrset.from_text(question.name, 0, "IN", kind, *found))
             listener.sendto(reply.to_wire(), sender)
 
 
-def _addresses(name: str, region: str) -> list[str]:
+def _look_up(name: str, region: str) -> tuple[str, list[str]]:
+    if reverse := re.fullmatch(r"(\d+)\.(\d+)\.(\d+)\.10\.in-addr\.arpa\.", name):
+        return "PTR", [f"ip-10-{'-'.join(reversed(reverse.groups()))}.{private_domain(region)}."]
     if own := re.fullmatch(rf"ip-(\d+(?:-\d+){{3}})\.{private_domain(region)}\.", name):
-        return [own[1].replace("-", ".")]
-    return [
+        return "A", [own[1].replace("-", ".")]
+    return "A", [
         address
         for zone in backend("route53", region).zones.values()
         for record in zone.rrsets
-        if record.type_ == "A" and record.name.lower().rstrip(".") == name.rstrip(".")
+        if record.type == "A" and record.name.lower().rstrip(".") == name.rstrip(".")
         for address in record.records
     ]

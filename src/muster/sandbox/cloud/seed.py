@@ -107,7 +107,9 @@ class Seeder:
             root_device_name=system.root_device,
             region_name=f"{wishes.region}a",
             tags=built | {"parallelcluster:build_status": "available"},
-            **({} if name == title else {"owner_id": _AMAZON, "owner_alias": "amazon", "public": True}),
+            owner_id=None if name == title else _AMAZON,
+            owner_alias=None if name == title else "amazon",
+            public=name != title,
         )
         self._instances.default_users[name] = system.default_user
 

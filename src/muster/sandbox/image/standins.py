@@ -13,16 +13,13 @@ BORROWED = "usr/lib/python3/dist-packages"
 """Where Muster's own boto3 is mounted: a distribution's is too old to take an endpoint from the environment."""
 
 _FILES = Path(__file__).with_name("files")
-_SLURM_CLIENTS = ("sacct", "sacctmgr", "salloc", "sattach", "sbatch", "sbcast", "scancel", "scontrol", "sdiag")
-_SLURM_CLIENTS += ("sinfo", "sprio", "squeue", "sreport", "srun", "sshare", "sstat", "strigger")
-_FOLDERS = ("etc/exports.d", "opt/slurm/etc", "opt/intel", "opt/parallelcluster/shared", "var/lib/cloud", "mnt", "srv")
-_FOLDERS += (
-    "usr/local/bin",
-    "usr/local/sbin",
-    "var/lib/munge",
-    "var/log/munge",
-    ".sandbox/exports",
-    ".sandbox/pycache",
+_SLURM_CLIENTS = (
+    *("sacct", "sacctmgr", "salloc", "sattach", "sbatch", "sbcast", "scancel", "scontrol", "sdiag", "sinfo"),
+    *("sprio", "squeue", "sreport", "srun", "sshare", "sstat", "strigger"),
+)
+_FOLDERS = (
+    *("etc/exports.d", "mnt", "opt/intel", "opt/parallelcluster/shared", "opt/slurm/etc", "srv", "usr/local/bin"),
+    *("usr/local/sbin", "var/lib/cloud", "var/lib/munge", "var/log/munge", ".sandbox/exports", ".sandbox/pycache"),
 )
 _LINKS = {
     NODE_PYTHON: "/usr/bin/python3",

@@ -22,7 +22,7 @@ def members(blueprint: Blueprint) -> dict[str, Value]:
     """Every security group that stands for nodes of this cluster, by a name for use in logical ids."""
     found: dict[str, Value] = {}
     for group in blueprint.groups:
-        replaced = {name.replace("sg-", "Sg"): name for name in group.security_groups}
+        replaced: dict[str, Value] = {name.replace("sg-", "Sg"): name for name in group.security_groups}
         found |= replaced or {own_group(group).removesuffix("SecurityGroup"): ref(own_group(group))}
     return found
 

@@ -32,7 +32,7 @@ def add_profile(
     if not role:
         service = {"Fn::Sub": "ec2.${AWS::URLSuffix}"} if blueprint.partition != "aws" else "ec2.amazonaws.com"
         trust = {"Effect": "Allow", "Principal": {"Service": service}, "Action": "sts:AssumeRole"}
-        properties = {
+        properties: Json = {
             "RoleName": name,
             "Path": path,
             "AssumeRolePolicyDocument": _document([trust]),

@@ -7,7 +7,7 @@ from muster.agent.manifest.launch import HEAD_RESOURCE, Artifact, Launch
 from muster.targets.pieces import agent, firewall
 from muster.targets.pieces.launch import launch_data
 from muster.targets.pieces.roles import add_profile
-from muster.targets.pieces.template import attribute, ref
+from muster.targets.pieces.template import Json, attribute, ref
 from muster.targets.slurm import policies
 from muster.targets.slurm.draft import Draft
 
@@ -18,7 +18,7 @@ ADDRESS = attribute(_INTERFACE, "PrimaryPrivateIpAddress")
 def add_address(draft: Draft) -> None:
     """An interface of its own gives the head node an address before it exists, for the other nodes' user data."""
     group, template = draft.blueprint.head, draft.template
-    properties = {"SubnetId": group.subnets[0], "GroupSet": firewall.groups_of(group)}
+    properties: Json = {"SubnetId": group.subnets[0], "GroupSet": firewall.groups_of(group)}
     interface = template.add(_INTERFACE, "EC2::NetworkInterface", properties)
     if group.elastic_ip is True:
         template.add("HeadNodeElasticIp", "EC2::EIP", {"Domain": "vpc"})

@@ -19,7 +19,7 @@ def _tagged(order: Order, kind: str) -> Json:
 
 def _permission(rule: Json) -> Json:
     about = {"Description": rule["Description"]} if "Description" in rule else {}
-    permission = {key: rule[key] for key in ("IpProtocol", "FromPort", "ToPort") if key in rule}
+    permission: Json = {key: rule[key] for key in ("IpProtocol", "FromPort", "ToPort") if key in rule}
     for key, (members, member) in {
         "CidrIp": ("IpRanges", "CidrIp"),
         "SourcePrefixListId": ("PrefixListIds", "PrefixListId"),
@@ -101,14 +101,17 @@ def launch_template(order: Order) -> Made:
 
 
 def instance(order: Order) -> Made:
-    ec2 = order.client("ec2")
-    made = ec2.run_instances(MinCount=1, MaxCount=1, **_tagged(order, "instance"))["Instances"][0]
+    ec2, asked = order.client("ec2"), _tagged(order, "instance")
+    if asked.pop("PropagateTagsToVolumeOnCreation", False):
+        asked["TagSpecifications"] += _tagged(order, "volume")["TagSpecifications"]
+    made = ec2.run_instances(MinCount=1, MaxCount=1, **asked)["Instances"][0]
     name = made["InstanceId"]
     return Made(name, lambda: ec2.terminate_instances(InstanceIds=[name]), {"PrivateIp": made["PrivateIpAddress"]})
 
 
 def role(order: Order) -> Made:
-    iam, asked = order.client("iam"), {"RoleName": order.name} | order.properties
+    iam, asked = order.client("iam"), dict(order.properties)
+    asked.setdefault("RoleName", order.name)
     name = {"RoleName": asked["RoleName"]}
     inline, managed = asked.pop("Policies", ()), asked.pop("ManagedPolicyArns", ())
     made = iam.create_role(**asked | {"AssumeRolePolicyDocument": json.dumps(asked["AssumeRolePolicyDocument"])})
@@ -130,7 +133,8 @@ def role(order: Order) -> Made:
 
 
 def instance_profile(order: Order) -> Made:
-    iam, asked = order.client("iam"), {"InstanceProfileName": order.name} | order.properties
+    iam, asked = order.client("iam"), dict(order.properties)
+    asked.setdefault("InstanceProfileName", order.name)
     (role_name,) = asked.pop("Roles")
     made = iam.create_instance_profile(**asked)["InstanceProfile"]
     name = {"InstanceProfileName": made["InstanceProfileName"]}

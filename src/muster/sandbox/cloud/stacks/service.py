@@ -110,7 +110,8 @@ class CloudFormation:
         return {"Summaries": [asked for owner, _, asked in self._change_sets.values() if owner is stack]}
 
     def _execute_change_set(self, call: Call) -> Json:
-        stack, stack.template, asked = self._change_set(call)
+        stack, template, asked = self._change_set(call)
+        stack.template = template
         self._change_sets = {key: other for key, other in self._change_sets.items() if other[0] is not stack}
         stack.parameters = {it["ParameterKey"]: it["ParameterValue"] for it in asked.get("Parameters", ())}
         stack.tags = asked.get("Tags", [])
