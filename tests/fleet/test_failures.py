@@ -223,7 +223,10 @@ def test_a_node_that_an_administrator_drained_keeps_its_instance_until_resumed(c
     node, instance = job.nodes[0], job.hosts[0]
     world.drain(node)
     instance.event = "instance-reboot"
-    world.run(1000)
+    world.run(500)
+    world.ec2.omission = 1
+    world.run(500)
+    world.ec2.omission = 0
     assert instance.alive
     assert world.status.nodes[node.name].state == "kept"
     assert f"{node.name}.sim.test." in world.route53.records

@@ -5,16 +5,19 @@ import math
 import random
 import sys
 import tempfile
+from functools import partial
 from pathlib import Path
 
 from muster.agent import tags
 from tests.fleet.simulation.aws import TokenBucket
-from tests.fleet.simulation.clock import EPOCH, Violation
+from tests.fleet.simulation.clock import EPOCH
 from tests.fleet.simulation.slurm import OFF, Node
 from tests.fleet.simulation.world import NAME, World, group
 
 STORM = 500
 """Seconds in which jobs and faults begin."""
+RECOVERY = 4500
+"""Seconds in which all must be well again: the longest jobs one after another, and a quarter of an hour."""
 
 
 def simulate(seed, root, faults=None):
@@ -23,17 +26,11 @@ def simulate(seed, root, faults=None):
     world = storm.world
     world.run(STORM)
     world.run(math.inf, until=lambda: not storm.raging)
-    # Whoever looks after the cluster starts it again, for as long as the last failed boots keep protecting it.
-    for _ in range(3):
+    # Protection lasts until someone lifts it, and boots that hung during the faults may bring it on later still.
+    for delay in (0, world.manifest.fleet.bootstrap_timeout + 60):
         for queue in world.slurm.partitions:
-            world.order(queue, run=True)
-        try:
-            world.settle(1200)
-            return world
-        except Violation as violation:
-            if world.status.state != "protected" or violation.invariant not in ("every-job-runs", "settles"):
-                raise
-    world.settle()
+            world.clock.after(delay, partial(world.order, queue, run=True))
+    world.settle(RECOVERY)
     return world
 
 

@@ -43,7 +43,7 @@ def _tend_unlisted(draft: Draft, machine: Machine) -> None:
 
 
 def _tend_finished(draft: Draft, node: Node, machine: Machine) -> None:
-    if is_kept(node) and not machine.doom and not _loss(draft, machine):
+    if is_kept(node) and not machine.doom and not machine.death:
         return
     if node.reason.startswith(RESUME_TIMEOUT) and not machine.joined and not machine.doom:
         _time_out(draft, machine)
