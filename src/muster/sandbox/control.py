@@ -16,6 +16,8 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
+import msgspec
+
 from muster.blueprint import Blueprint, references
 from muster.errors import MusterError
 from muster.sandbox import namespaces
@@ -41,6 +43,7 @@ class Sandbox:
                 "architecture": blueprint.architecture,
                 "names": {table: list(names) for table, names in references(blueprint).items()},
                 "spreads": [queue.subnets for queue in blueprint.queues],
+                "cluster": msgspec.to_builtins(blueprint.spec),
             }
             self.ask("seed", wishes)
 

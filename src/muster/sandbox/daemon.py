@@ -19,10 +19,11 @@ from werkzeug.serving import BaseWSGIServer, make_server
 from werkzeug.wrappers import Request
 
 from muster.sandbox import namespaces, network
-from muster.sandbox.cloud import metadata, resolver
+from muster.sandbox.cloud import metadata, resolver, site, storage
 from muster.sandbox.cloud.calls import Json
 from muster.sandbox.cloud.gateway import Gateway
 from muster.sandbox.cloud.instances import Instances
+from muster.sandbox.cloud.parts import Cloud
 from muster.sandbox.cloud.seed import Seeder, Wishes
 from muster.sandbox.cloud.stacks.resources import MAKERS
 from muster.sandbox.cloud.stacks.service import CloudFormation
@@ -46,11 +47,15 @@ def main(folder: Path, packages: Path, listener: int, alive: int) -> None:
     key, lock = "AKIA" + secrets.token_hex(16).upper(), threading.RLock()
     instances = Instances(rack, lock)
     gateway = Gateway(instances, lock, key, folder / "calls.jsonl")
-    stacks = CloudFormation(MAKERS, _own_clients(key), gateway.pages)
-    seeder = Seeder(instances)
+    cloud = Cloud(rack, instances, gateway, Seeder(instances), lock, _own_clients(key), dict(MAKERS))
+    for service in (site, storage):
+        service.install(cloud)
+    stacks = CloudFormation(cloud.makers, cloud.client, gateway.pages)
 
     def seed(request: Request) -> Json:
-        seeder.grant(msgspec.json.decode(request.data, type=Wishes))
+        wishes = msgspec.json.decode(request.data, type=Wishes)
+        for provide in (cloud.seeder.grant, *cloud.providers):
+            provide(wishes)
         return {}
 
     gateway.handlers |= instances.handlers() | stacks.handlers()
@@ -70,7 +75,7 @@ def main(folder: Path, packages: Path, listener: int, alive: int) -> None:
     names.bind((network.RESOLVER, 53))
     for server in (nodes, facts):
         threading.Thread(target=server.serve_forever, daemon=True).start()
-    threading.Thread(target=resolver.serve, args=(names, instances, lock), daemon=True).start()
+    threading.Thread(target=resolver.serve, args=(names, cloud), daemon=True).start()
 
     record = Record(port=owners.socket.getsockname()[1], key=key, pid=pid, several_users=several_users)
     (folder / "record.new").write_bytes(msgspec.json.encode(record))

@@ -79,17 +79,25 @@ class Rack:
 class Host:
     """One instance's life, from power on until it is destroyed or powers itself off."""
 
-    def __init__(self, rack: Rack, name: str, identity: personal.Identity, on_power_off: Callable[[], None]) -> None:
+    def __init__(
+        self,
+        rack: Rack,
+        name: str,
+        identity: personal.Identity,
+        furnish: Callable[[Path], None],
+        on_power_off: Callable[[], None],
+    ) -> None:
         self.identity = identity
         self.console = Path("consoles", name)
-        self._rack, self._name, self._on_power_off = rack, name, on_power_off
+        self._rack, self._name, self._furnish, self._on_power_off = rack, name, furnish, on_power_off
         self._process: subprocess.Popen[bytes] | None = None
         self._switch = threading.Lock()
         self._rebooting = self._destroyed = False
         self.console.parent.mkdir(exist_ok=True)
         self.console.touch()
-        self._life = threading.Thread(target=self._live, daemon=True)
-        self._life.start()
+
+    def start(self) -> None:
+        threading.Thread(target=self._live, daemon=True).start()
 
     def reboot(self) -> None:
         self._rebooting = True
@@ -108,6 +116,7 @@ class Host:
         root = self._rack.disk(self._name, self.identity)
         try:
             while True:
+                self._furnish(root)
                 with self._switch:
                     if self._destroyed:
                         break

@@ -1,54 +1,14 @@
-"""Booting a node. Every boot runs every step, so each must be safe to repeat.
-
-The order is ParallelCluster's, since users' scripts depend on it.
-"""
+"""Booting a node. Every boot runs every step, so each must be safe to repeat."""
 
 from __future__ import annotations
 
 import logging
 import sys
-from collections.abc import Callable
 
 from muster.agent import layout
-from muster.agent.boot import access, cfnconfig, hardware, munge, names, outcome, probe, services, shares, slurm
+from muster.agent.boot import outcome
 from muster.agent.boot.node import Node
-
-Step = Callable[[Node], None]
-
-HEAD: tuple[Step, ...] = (
-    probe.check_image,
-    services.boot_again_after_reboot,
-    shares.publish_manifest,
-    cfnconfig.write,
-    hardware.tune,
-    hardware.route_extra_interfaces,
-    access.restrict_metadata,
-    access.trust_cluster_hosts,
-    access.give_user_a_key,
-    names.search_cluster_domain,
-    hardware.start_gpus,
-    munge.start,
-    slurm.configure,
-    shares.export,
-    slurm.start_controller,
-    slurm.start_fleet,
-    slurm.await_static_nodes,
-)
-COMPUTE: tuple[Step, ...] = (
-    probe.check_image,
-    services.boot_again_after_reboot,
-    shares.mount,
-    cfnconfig.write,
-    hardware.tune,
-    hardware.route_extra_interfaces,
-    access.trust_cluster_hosts,
-    names.take_slurm_name,
-    names.search_cluster_domain,
-    hardware.start_gpus,
-    munge.start,
-    slurm.start_daemon,
-    slurm.watch_head_node,
-)
+from muster.agent.boot.order import STEPS
 
 
 def boot() -> int:
@@ -59,7 +19,7 @@ def boot() -> int:
     logging.basicConfig(handlers=handlers, format="%(asctime)s muster: %(message)s")
     logging.getLogger("muster").setLevel(logging.INFO)
     node = Node()
-    for step in HEAD if node.is_head else COMPUTE:
+    for step in STEPS[node.launch.role]:
         name = f"{step.__module__.rpartition('.')[2]}.{step.__name__}"
         logging.getLogger("muster").info("%s", name)
         try:

@@ -10,6 +10,7 @@ from muster.agent.boot import system
 from muster.agent.boot.node import Node
 
 _CFNCONFIG = Path("/etc/parallelcluster/cfnconfig")
+_NODE_TYPES = {"head": "HeadNode", "login": "LoginNode", "compute": "ComputeFleet"}
 _LINK = Path("/opt/parallelcluster/cfnconfig")
 
 
@@ -23,21 +24,24 @@ def write(node: Node) -> None:
         "cfn_scheduler_slots": slots,
         "cfn_instance_slots": str(setup.slots),
         "cfn_ephemeral_dir": setup.scratch_dir,
-        "cfn_ebs_shared_dirs": "",
-        "cfn_proxy": "NONE",
+        "cfn_ebs_shared_dirs": ",".join(manifest.storage.ebs_directories),
+        "cfn_proxy": node.launch.proxy or "NONE",
         "cfn_cluster_user": manifest.user,
-        "cfn_node_type": "HeadNode" if node.is_head else "ComputeFleet",
+        "cfn_node_type": _NODE_TYPES[node.launch.role],
     }
     if node.is_head:
-        values["cfn_volume"] = ""
+        values["cfn_volume"] = ",".join(manifest.storage.ebs_volumes)
     else:
         domain = (metadata.get("local-hostname") or "").split()[0].partition(".")[2]
         values["cfn_head_node"] = f"ip-{manifest.head_address.replace('.', '-')}.{domain}"
         values["cfn_head_node_private_ip"] = manifest.head_address
         values["cfn_scheduler_queue_name"] = setup.queue
     lines = [f"{name}={shlex.quote(value)}" for name, value in values.items()]
-    for hook in ("preinstall", "postinstall", "postupdate"):
-        lines += [f"cfn_{hook}=NONE", f"cfn_{hook}_args=()"]
+    hooks = {"preinstall": setup.on_start, "postinstall": setup.on_configured, "postupdate": setup.on_updated}
+    for hook, scripts in hooks.items():
+        # There is room for one script of each kind, so a Sequence shows its first.
+        url, args = (scripts[0].url, scripts[0].args) if scripts else ("NONE", ())
+        lines += [f"cfn_{hook}={shlex.quote(url)}", f"cfn_{hook}_args=({shlex.join(args)})"]
     system.write(_CFNCONFIG, "".join(f"{line}\n" for line in lines))
     if not _LINK.is_symlink():
         _LINK.unlink(missing_ok=True)

@@ -35,7 +35,8 @@ class Node:
 
     @property
     def setup(self) -> NodeSetup:
-        return self.manifest.head if self.is_head else self.manifest.compute[self.launch.group]
+        manifest = self.manifest
+        return manifest.head if self.is_head else {**manifest.login, **manifest.compute}[self.launch.group]
 
     @cached_property
     def instance_id(self) -> str:

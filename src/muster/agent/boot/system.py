@@ -91,10 +91,10 @@ def wait_for(condition: Callable[[], T | None], seconds: float, *, slowest: floa
     return answer
 
 
-def tail(path: Path | str, lines: int = 15) -> str:
+def tail(path: Path | str, lines: int = 15, *, since: int = 0) -> str:
     try:
         with Path(path).open("rb") as file:
-            file.seek(max(file.seek(0, os.SEEK_END) - 16384, 0))
+            file.seek(max(file.seek(0, os.SEEK_END) - 16384, since))
             return "".join(file.read().decode(errors="replace").splitlines(keepends=True)[-lines:])
     except OSError:
         return ""

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from muster.agent.manifest.fleet import Fleet
 from muster.agent.manifest.nodes import NodeSetup
+from muster.agent.manifest.site import Site
+from muster.agent.manifest.storage import Storage
 
 FORMAT = 1
 BOOT_FAILURE_KEY = "boot-failure.txt"
@@ -35,6 +37,10 @@ class Manifest:
     fleet: Fleet
     slurm_files: dict[str, str]
     """Contents by path under Slurm's `etc`."""
+    login: dict[str, NodeSetup] = field(default_factory=dict)
+    """By `Launch.group`."""
+    storage: Storage = field(default_factory=Storage)
+    site: Site = field(default_factory=Site)
     cluster_file: str = ""
     """The cluster as YAML, for users' scripts to read."""
     format: int = FORMAT

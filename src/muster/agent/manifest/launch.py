@@ -29,10 +29,13 @@ class Release:
 class Launch:
     """Written into the user data. The head node's never changes, since CloudFormation would restart the instance."""
 
-    role: Literal["head", "compute"]
+    role: Literal["head", "login", "compute"]
     region: str
     head_address: str
     group: str = ""
+    shared_file_system: str = ""
+    """The EFS that holds what the head node would otherwise export, the manifest included."""
+    proxy: str = ""
     stack: str = ""
     signal_url: str = ""
     """The wait condition that the head node tells how its boot went."""

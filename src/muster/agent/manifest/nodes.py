@@ -6,8 +6,14 @@ from dataclasses import dataclass
 
 
 @dataclass(frozen=True)
+class Script:
+    url: str
+    args: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
 class NodeSetup:
-    """The head node, or every node of one compute resource."""
+    """The head node, or every node of one login pool or compute resource."""
 
     queue: str = ""
     multithreading: bool = True
@@ -18,3 +24,6 @@ class NodeSetup:
     scratch_dir: str = "/scratch"
     metadata_users: tuple[str, ...] = ()
     """If any, the only users who may read instance metadata, and so take on the node's role."""
+    on_start: tuple[Script, ...] = ()
+    on_configured: tuple[Script, ...] = ()
+    on_updated: tuple[Script, ...] = ()

@@ -4,7 +4,9 @@ import base64
 import secrets
 import threading
 import uuid
+from collections.abc import Callable
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 
 from muster.sandbox.cloud import launches
@@ -38,6 +40,8 @@ class Instances:
         self.machines: dict[str, Machine] = {}
         self.default_users: dict[str, str] = {}
         """By image id."""
+        self.before_boot: list[Callable[[Machine, Path], None]] = []
+        """Each is given an instance and its root, before every boot, without the lock held."""
         self._rack, self._lock = rack, lock
         self._replies: dict[str, tuple[Json, Json]] = {}
 
@@ -147,7 +151,13 @@ class Instances:
                 if record.state == "running":
                     record.terminate() if record.instance_initiated_shutdown_behavior == "terminate" else record.stop()
 
-        self.machines[record.id] = Machine(record, launch, Host(self._rack, record.id, identity, powered_off))
+        def furnish(root: Path) -> None:
+            for hook in self.before_boot:
+                hook(machine, root)
+
+        machine = Machine(record, launch, Host(self._rack, record.id, identity, furnish, powered_off))
+        self.machines[record.id] = machine
+        machine.host.start()
 
     def _named(self, ids: list[str]) -> list[Machine]:
         # As on EC2, one bad id fails the whole request.

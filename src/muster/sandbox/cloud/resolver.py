@@ -3,7 +3,6 @@
 import contextlib
 import re
 import socket
-import threading
 
 import dns.exception
 import dns.message
@@ -11,18 +10,21 @@ import dns.rcode
 import dns.rrset
 
 from muster.sandbox.cloud.calls import backend
-from muster.sandbox.cloud.instances import Instances, private_domain
+from muster.sandbox.cloud.instances import private_domain
+from muster.sandbox.cloud.parts import Cloud
 
 
-def serve(listener: socket.socket, instances: Instances, lock: threading.RLock) -> None:
+def serve(listener: socket.socket, cloud: Cloud) -> None:
     while True:
         packet, sender = listener.recvfrom(4096)
         with contextlib.suppress(dns.exception.DNSException, OSError, IndexError):
             query = dns.message.from_wire(packet)
             question, reply = query.question[0], dns.message.make_response(query, recursion_available=True)
-            with lock:
-                asker = instances.at(sender[0])
-                kind, found = _look_up(question.name.to_text().lower(), asker.launch.region) if asker else ("", [])
+            with cloud.lock:
+                asker = cloud.instances.at(sender[0])
+                kind, found = (
+                    _look_up(cloud, question.name.to_text().lower(), asker.launch.region) if asker else ("", [])
+                )
             if not found:
                 reply.set_rcode(dns.rcode.NXDOMAIN)
             elif question.rdtype.name == kind:
@@ -30,7 +32,9 @@ def serve(listener: socket.socket, instances: Instances, lock: threading.RLock) 
             listener.sendto(reply.to_wire(), sender)
 
 
-def _look_up(name: str, region: str) -> tuple[str, list[str]]:
+def _look_up(cloud: Cloud, name: str, region: str) -> tuple[str, list[str]]:
+    if name.rstrip(".") in cloud.addresses:
+        return "A", cloud.addresses[name.rstrip(".")]
     if reverse := re.fullmatch(r"(\d+)\.(\d+)\.(\d+)\.10\.in-addr\.arpa\.", name):
         return "PTR", [f"ip-10-{'-'.join(reversed(reverse.groups()))}.{private_domain(region)}."]
     if own := re.fullmatch(rf"ip-(\d+(?:-\d+){{3}})\.{private_domain(region)}\.", name):

@@ -29,6 +29,8 @@ class Wishes(msgspec.Struct, frozen=True):
     """As `muster.blueprint.references` gives them."""
     spreads: list[list[str]]
     """Sets of subnets that must lie in different zones."""
+    cluster: dict[str, Any]
+    """The file, without the keys that have their default value."""
 
 
 class Seeder:

@@ -15,8 +15,9 @@ from muster.sandbox.image import apt
 PACKAGES = (
     *("base-files", "bash", "coreutils", "dash", "debianutils", "diffutils", "findutils", "grep", "gzip", "hostname"),
     *("libc-bin", "login", "mawk", "mount", "ncurses-base", "netbase", "passwd", "procps", "sed", "tar", "util-linux"),
-    *("curl", "iproute2", "iptables", "jq", "openssh-client", "openssh-server", "sudo"),
+    *("curl", "iproute2", "iptables", "jq", "logrotate", "openssl", "openssh-client", "openssh-server", "sudo"),
     *("python3", "python3-dateutil", "python3-jmespath", "python3-urllib3"),
+    *("e2fsprogs", "fuse2fs", "fuse3", "rsync"),
     *("munge", "slurm-client", "slurmctld", "slurmd", "slurm-wlm-basic-plugins"),
     *("gcc", "libc6-dev", "make", "openmpi-bin"),
 )

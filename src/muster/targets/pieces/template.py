@@ -49,12 +49,19 @@ class Nested(Template):
         super().__init__(description)
         self.arguments: dict[str, Value] = {}
 
-    def take(self, value: Value, kind: str = "String") -> Value:
-        if isinstance(value, str):
-            return value
-        name = re.sub(r"\W", "", value.get("Ref") or "".join(value["Fn::GetAtt"]))
-        self.arguments[name] = value
-        return self.parameter(name, kind)
+    def take(self, value: Any, kind: str = "String") -> Any:
+        """A value, or a whole structure, from the parent, with a parameter for each of its references."""
+        match value:
+            case {"Ref": str(name)} | {"Fn::GetAtt": [str(name), _]} if not name.startswith("AWS::"):
+                name = re.sub(r"\W", "", "".join(value.get("Fn::GetAtt", name)))
+                self.arguments[name] = value
+                return self.parameter(name, kind)
+            case dict():
+                return {key: self.take(item) for key, item in value.items()}
+            case list():
+                return [self.take(item) for item in value]
+            case _:
+                return value
 
 
 def given(properties: Mapping[str, Any]) -> Json:

@@ -7,7 +7,7 @@ from muster.blueprint import Blueprint
 from muster.facts import Facts
 from muster.targets.bundle import TEMPLATE, Artifact, Bundle, Record
 from muster.targets.pieces.firewall import add_security_groups
-from muster.targets.slurm import conf, head, manifest, names, queues
+from muster.targets.slurm import conf, head, manifest, names, queues, site, storage
 from muster.targets.slurm.draft import Draft
 from muster.targets.slurm.support import unsupported
 
@@ -23,10 +23,12 @@ def build(blueprint: Blueprint, facts: Facts) -> Bundle:
         draft.before_boot += add_security_groups(draft.template, blueprint, draft.vpc)
     head.add_address(draft)
     dns = names.add_zone(draft)
+    shared = storage.add(draft)
+    people = site.add(draft)
     for queue in blueprint.queues:
         queues.add_queue(draft, queue)
-    slurm_files = conf.files(blueprint)
-    head.add_node(draft, draft.attach("manifest.json", manifest.encode(draft, dns, slurm_files)))
+    slurm_files = conf.files(blueprint, draft.slurm_settings)
+    head.add_node(draft, draft.attach("manifest.json", manifest.encode(draft, dns, shared, people, slurm_files)))
     template = draft.template.as_json()
     return Bundle(
         cluster=blueprint.name,

@@ -13,11 +13,11 @@ _CHAINED = "prologslurmctld"
 _LINE_KINDS = ("nodename", "partitionname", "nodeset", "downnodes", "frontendname")
 
 
-def files(blueprint: Blueprint) -> dict[str, str]:
+def files(blueprint: Blueprint, further: Mapping[str, str]) -> dict[str, str]:
     memory = blueprint.spec.scheduling.slurm_settings.enable_memory_based_scheduling
     cgroup = {"ConstrainCores": "yes"} | ({"ConstrainRAMSpace": "yes"} if memory else {})
     contents = {
-        "slurm.conf": _slurm_conf(blueprint),
+        "slurm.conf": _slurm_conf(blueprint, further),
         "head.conf": ["# The head node puts its name and address here when it boots.", "SlurmctldHost=localhost"],
         "gres.conf": [line for group in blueprint.compute_groups for line in _gres(group)],
         "cgroup.conf": [_line({key: value}) for key, value in cgroup.items()],
@@ -31,13 +31,13 @@ def own_prologs(blueprint: Blueprint) -> tuple[str, ...]:
     return tuple(value for entry in entries for key, value in entry.items() if key.lower() == _CHAINED)
 
 
-def _slurm_conf(blueprint: Blueprint) -> Iterator[str]:
+def _slurm_conf(blueprint: Blueprint, further: Mapping[str, str]) -> Iterator[str]:
     entries = blueprint.spec.scheduling.slurm_settings.custom_slurm_settings
     whole_lines = [entry for entry in entries if _kind(entry)]
     custom = {
         key: value for entry in entries if not _kind(entry) for key, value in entry.items() if key.lower() != _CHAINED
     }
-    settings = _overridden(_settings(blueprint), custom)
+    settings = _overridden({**_settings(blueprint), **further}, custom)
     if "cloud" not in settings["PrivateData"].lower():
         settings["PrivateData"] += ",cloud"
     yield "Include head.conf"

@@ -10,7 +10,10 @@ from muster.blueprint import Blueprint, NodeGroup
 from muster.facts import Facts
 from muster.targets.bundle import BUCKET_PARAMETER, Artifact, cluster_prefix
 from muster.targets.pieces import agent
-from muster.targets.pieces.template import Json, Nested, Template, Value, logical_name
+from muster.targets.pieces.template import Json, Nested, Template, Value, attribute, logical_name, ref
+
+HEAD_INTERFACE = "HeadNodeInterface"
+HEAD_ADDRESS = attribute(HEAD_INTERFACE, "PrimaryPrivateIpAddress")
 
 
 class Draft:
@@ -27,6 +30,10 @@ class Draft:
         """Resources that must exist before the head node does, beyond those that it refers to."""
         self.grants: defaultdict[str, list[Json]] = defaultdict(list)
         """IAM statements, by `NodeGroup.role`."""
+        self.slurm_settings: dict[str, str] = {}
+        """Further lines for slurm.conf."""
+        self.shared_file_system: Value = ""
+        """See `Launch.shared_file_system`."""
         self.agent = self.attach("agent.pyz", agent.zipapp())
 
     def attach(self, name: str, body: bytes) -> launch.Artifact:
@@ -39,6 +46,27 @@ class Draft:
             return value
         self.values[name] = value
         return Deferred(name)
+
+    def user_data(self, group: NodeGroup, signal_url: Value = "") -> Json:
+        head = group.role == "head"
+        values: dict[str, Value] = {"Region": ref("AWS::Region"), "Head": HEAD_ADDRESS, "Bucket": self.bucket}
+        values |= {
+            "Shared": self.shared_file_system,
+            "Stack": ref("AWS::StackId") if head else "",
+            "Signal": signal_url,
+        }
+        told = launch.Launch(
+            role=group.role,
+            region=Deferred("Region"),
+            head_address=Deferred("Head"),
+            group=group.key,
+            shared_file_system=Deferred("Shared"),
+            proxy=group.proxy or "",
+            stack=Deferred("Stack"),
+            signal_url=Deferred("Signal"),
+            release=None if head else launch.Release(Deferred("Bucket"), self.agent),
+        )
+        return agent.user_data(told, values)
 
     def nest(self, logical_id: str, file: str, child: Nested) -> None:
         self.artifacts.append(artifact := Artifact.of_template(self.blueprint.name, file, child.as_json()))

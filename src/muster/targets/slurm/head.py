@@ -2,24 +2,20 @@
 
 from dataclasses import asdict
 
-from muster.agent.manifest.codec import Deferred
-from muster.agent.manifest.launch import HEAD_RESOURCE, Artifact, Launch
-from muster.targets.pieces import agent, firewall
+from muster.agent.manifest.launch import HEAD_RESOURCE, Artifact
+from muster.targets.pieces import firewall
 from muster.targets.pieces.launch import launch_data
 from muster.targets.pieces.roles import add_profile
 from muster.targets.pieces.template import Json, attribute, ref
 from muster.targets.slurm import policies
-from muster.targets.slurm.draft import Draft
-
-_INTERFACE = "HeadNodeInterface"
-ADDRESS = attribute(_INTERFACE, "PrimaryPrivateIpAddress")
+from muster.targets.slurm.draft import HEAD_ADDRESS, HEAD_INTERFACE, Draft
 
 
 def add_address(draft: Draft) -> None:
     """An interface of its own gives the head node an address before it exists, for the other nodes' user data."""
     group, template = draft.blueprint.head, draft.template
     properties: Json = {"SubnetId": group.subnets[0], "GroupSet": firewall.groups_of(group)}
-    interface = template.add(_INTERFACE, "EC2::NetworkInterface", properties)
+    interface = template.add(HEAD_INTERFACE, "EC2::NetworkInterface", properties)
     if group.elastic_ip is True:
         template.add("HeadNodeElasticIp", "EC2::EIP", {"Domain": "vpc"})
     if group.elastic_ip:
@@ -34,14 +30,6 @@ def add_node(draft: Draft, manifest: Artifact) -> None:
     needs = [*policies.head_node(draft), *draft.grants["head"]]
     profile = add_profile(template, blueprint, group.iam, prefix="HeadNode", kind="head", owner="head", needs=needs)
     handle = template.add("HeadNodeSignal", "CloudFormation::WaitConditionHandle", {})
-    launch = Launch(
-        role="head",
-        region=Deferred("Region"),
-        head_address=Deferred("Address"),
-        stack=Deferred("Stack"),
-        signal_url=Deferred("Signal"),
-    )
-    values = {"Region": ref("AWS::Region"), "Address": ADDRESS, "Stack": ref("AWS::StackId"), "Signal": handle}
     tags = draft.tags_of(group)
     data = launch_data(
         blueprint,
@@ -50,10 +38,10 @@ def add_node(draft: Draft, manifest: Artifact) -> None:
         profile=profile,
         # The rest of what may change is set outside the launch template, since a new version replaces the instance.
         security_groups=firewall.groups_of(group) if len(group.interfaces) > 1 else (),
-        user_data=agent.user_data(launch, values),
+        user_data=draft.user_data(group, handle),
         tags={key: value for key, value in tags.items() if key not in group.tags},
     )
-    data["NetworkInterfaces"][0] = {"DeviceIndex": 0, "NetworkInterfaceId": ref(_INTERFACE)}
+    data["NetworkInterfaces"][0] = {"DeviceIndex": 0, "NetworkInterfaceId": ref(HEAD_INTERFACE)}
     launch_template = template.add("HeadNodeLaunchTemplate", "EC2::LaunchTemplate", {"LaunchTemplateData": data})
     version = attribute("HeadNodeLaunchTemplate", "LatestVersionNumber")
     release = {
@@ -81,4 +69,4 @@ def add_node(draft: Draft, manifest: Artifact) -> None:
         DependsOn=HEAD_RESOURCE,
     )
     template.output("HeadNodeInstanceID", instance)
-    template.output("HeadNodePrivateIP", ADDRESS)
+    template.output("HeadNodePrivateIP", HEAD_ADDRESS)

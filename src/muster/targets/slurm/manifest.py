@@ -5,25 +5,30 @@ import yaml
 
 from muster.agent.manifest import Dns, Manifest, codec
 from muster.agent.manifest.fleet import Fleet, Group
-from muster.agent.manifest.nodes import NodeSetup
+from muster.agent.manifest.nodes import NodeSetup, Script
+from muster.agent.manifest.site import Site
+from muster.agent.manifest.storage import Storage
 from muster.blueprint import Blueprint, ComputeGroup, NodeGroup, Queue
 from muster.targets.pieces.template import ref
-from muster.targets.slurm import conf, head
-from muster.targets.slurm.draft import Draft
+from muster.targets.slurm import conf
+from muster.targets.slurm.draft import HEAD_ADDRESS, Draft
 from muster.targets.slurm.queues import launch_template_name
 
 
-def encode(draft: Draft, dns: Dns | None, slurm_files: dict[str, str]) -> bytes:
+def encode(draft: Draft, dns: Dns | None, storage: Storage, site: Site, slurm_files: dict[str, str]) -> bytes:
     blueprint = draft.blueprint
     timeouts = blueprint.spec.dev_settings.timeouts
     manifest = Manifest(
         cluster=blueprint.name,
         region=draft.defer("Region", ref("AWS::Region")),
         user=blueprint.default_user,
-        head_address=draft.defer("HeadAddress", head.ADDRESS),
+        head_address=draft.defer("HeadAddress", HEAD_ADDRESS),
         dns=dns,
         head=_setup(blueprint, blueprint.head),
         compute={group.key: _setup(blueprint, group) for group in blueprint.compute_groups},
+        login={pool.key: _setup(blueprint, pool) for pool in blueprint.login_pools},
+        storage=storage,
+        site=site,
         fleet=Fleet(
             groups=tuple(_group(draft, queue, group) for queue in blueprint.queues for group in queue.groups),
             scaling_strategy=blueprint.spec.scheduling.scaling_strategy,
@@ -46,6 +51,7 @@ class _Dumper(yaml.CSafeDumper):
 
 def _setup(blueprint: Blueprint, group: NodeGroup) -> NodeSetup:
     secured = group.role != "compute" and blueprint.spec.head_node.imds.secured
+    administrators = ("root", "pcluster-admin", blueprint.default_user, *(["dcv"] if group.dcv else []))
     return NodeSetup(
         queue=group.queue,
         multithreading=group.multithreading,
@@ -53,7 +59,10 @@ def _setup(blueprint: Blueprint, group: NodeGroup) -> NodeSetup:
         efa=group.efa,
         gpus=min((hardware.nvidia_gpus for hardware in group.hardware), default=0),
         scratch_dir=group.scratch_dir,
-        metadata_users=("root", "pcluster-admin", blueprint.default_user) if secured else (),
+        metadata_users=administrators if secured else (),
+        on_start=tuple(Script(script.url, script.args) for script in group.actions.on_start),
+        on_configured=tuple(Script(script.url, script.args) for script in group.actions.on_configured),
+        on_updated=tuple(Script(script.url, script.args) for script in group.actions.on_updated),
     )
 
 

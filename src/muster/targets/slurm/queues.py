@@ -1,13 +1,11 @@
 """A queue's own stack. Each has one, so adding a queue moves no other's resources, and no template fills up."""
 
-from muster.agent.manifest.codec import Deferred
-from muster.agent.manifest.launch import Launch, Release
 from muster.blueprint import Blueprint, ComputeGroup, Queue
-from muster.targets.pieces import agent, firewall
+from muster.targets.pieces import firewall
 from muster.targets.pieces.launch import launch_data
 from muster.targets.pieces.roles import add_profile
-from muster.targets.pieces.template import Json, Nested, Value, logical_name, ref, tag_list
-from muster.targets.slurm import head, policies
+from muster.targets.pieces.template import Json, Nested, Value, logical_name, tag_list
+from muster.targets.slurm import policies
 from muster.targets.slurm.draft import Draft
 
 
@@ -17,7 +15,7 @@ def launch_template_name(blueprint: Blueprint, group: ComputeGroup) -> str:
 
 def add_queue(draft: Draft, queue: Queue) -> None:
     stack = Nested(f"The queue {queue.name} of the Muster cluster {draft.blueprint.name}")
-    needs = [policies.read_artifacts(draft, stack.take(draft.bucket)), *draft.grants["compute"]]
+    needs = stack.take([policies.read_artifacts(draft, draft.bucket), *draft.grants["compute"]])
     profile = add_profile(
         stack, draft.blueprint, queue.iam, prefix="Node", kind="compute", owner=queue.name, needs=needs
     )
@@ -33,22 +31,14 @@ def _add_launch_template(draft: Draft, stack: Nested, group: ComputeGroup, profi
     placement: Value | None = group.placement.name if group.placement else None
     if group.placement and group.placement.managed:
         placement = stack.add(f"{name}PlacementGroup", "EC2::PlacementGroup", {"Strategy": "cluster"})
-    launch = Launch(
-        role="compute",
-        region=Deferred("Region"),
-        head_address=Deferred("HeadAddress"),
-        group=group.key,
-        release=Release(Deferred("Bucket"), draft.agent),
-    )
-    values = {"Region": ref("AWS::Region"), "HeadAddress": stack.take(head.ADDRESS), "Bucket": stack.take(draft.bucket)}
     tags = draft.tags_of(group)
     data = launch_data(
         draft.blueprint,
         group,
         image=stack.take(draft.image(group), "AWS::EC2::Image::Id"),
         profile=profile,
-        security_groups=[stack.take(each) for each in firewall.groups_of(group)],
-        user_data=agent.user_data(launch, values),
+        security_groups=stack.take(firewall.groups_of(group)),
+        user_data=stack.take(draft.user_data(group)),
         tags=tags,
         placement_group=placement,
     )

@@ -7,6 +7,7 @@ import msgspec
 
 from muster.blueprint import Blueprint
 from muster.findings import Finding, KeyPath, error, format_path
+from muster.targets.slurm import site, storage
 
 RULE = "not-supported"
 
@@ -14,22 +15,8 @@ _QUEUE = ("Scheduling", "SlurmQueues", "*")
 _RESOURCE = (*_QUEUE, "ComputeResources", "*")
 _SLURM = ("Scheduling", "SlurmSettings")
 _NOT_YET: tuple[KeyPath, ...] = (
-    ("SharedStorage",),
-    ("HeadNode", "SharedStorageType"),
-    ("HeadNode", "SharedStorageEfsSettings"),
-    ("HeadNode", "LocalStorage", "EphemeralVolume"),
-    (*_QUEUE, "ComputeSettings", "LocalStorage", "EphemeralVolume"),
-    ("DeploymentSettings", "DefaultUserHome"),
-    #
-    ("LoginNodes",),
-    ("DirectoryService",),
-    ("HeadNode", "Dcv", "Enabled"),
-    (*_SLURM, "Database"),
-    (*_SLURM, "ExternalSlurmdbd"),
-    (*_SLURM, "MungeKeySecretArn"),
-    #
-    ("HeadNode", "CustomActions"),
-    (*_QUEUE, "CustomActions"),
+    *storage.NOT_YET,
+    *site.NOT_YET,
     ("HeadNode", "Networking", "Proxy"),
     (*_QUEUE, "Networking", "Proxy"),
     (*_QUEUE, "HealthChecks"),
@@ -41,7 +28,6 @@ _NOT_YET: tuple[KeyPath, ...] = (
     ("Monitoring", "Logs"),
     ("AdditionalResources",),
     ("AdditionalPackages",),
-    ("DeploymentSettings", "DisableSudoAccessForDefaultUser"),
     ("DeploymentSettings", "LambdaFunctionsVpcConfig"),
     ("Iam", "Roles"),
     *(("DevSettings", key) for key in ("Cookbook", "NodePackage", "AwsBatchCliPackage", "ClusterTemplate")),

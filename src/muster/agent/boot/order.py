@@ -1,0 +1,60 @@
+"""The steps of a boot. Around the two hooks the order is ParallelCluster's, since users' scripts depend on it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+from muster.agent.boot import (
+    access,
+    actions,
+    cfnconfig,
+    hardware,
+    logs,
+    munge,
+    names,
+    probe,
+    services,
+    shares,
+    slurm,
+    storage,
+)
+from muster.agent.boot.node import Node
+
+_FIRST = (probe.check_image, services.boot_again_after_reboot)
+_SYSTEM = (
+    cfnconfig.write,
+    logs.start,
+    storage.mount_home,
+    hardware.tune,
+    hardware.route_extra_interfaces,
+    access.restrict_metadata,
+    access.trust_cluster_hosts,
+    names.search_cluster_domain,
+)
+_SOFTWARE = (actions.on_node_start, hardware.start_gpus, storage.mount_rest, munge.start)
+
+STEPS: dict[str, tuple[Callable[[Node], None], ...]] = {
+    "head": (
+        *_FIRST,
+        shares.publish_manifest,
+        *_SYSTEM,
+        access.give_user_a_key,
+        *_SOFTWARE,
+        slurm.configure,
+        shares.export,
+        slurm.start_controller,
+        actions.on_node_configured,
+        slurm.start_fleet,
+        slurm.await_static_nodes,
+    ),
+    "compute": (
+        *_FIRST,
+        shares.mount,
+        names.take_slurm_name,
+        *_SYSTEM,
+        *_SOFTWARE,
+        actions.on_node_configured,
+        slurm.start_daemon,
+        slurm.watch_head_node,
+    ),
+}

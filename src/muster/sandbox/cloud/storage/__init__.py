@@ -1,0 +1,7 @@
+"""storage"""
+
+from muster.sandbox.cloud.parts import Cloud
+
+
+def install(cloud: Cloud) -> None:
+    pass
