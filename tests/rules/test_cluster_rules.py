@@ -1,8 +1,10 @@
 import pytest
 
+from muster.agent import tags as agent_tags
 from muster.facts import Facts
 from muster.findings import format_path
 from muster.rules import all_rules, find_rules, run_rules
+from muster.rules.tags import _MOST_TAGS
 from tests.blueprint.sample import blueprint, spell_out
 from tests.rules import test_slurm_rules, test_storage_rules
 from tests.rules.cases import compute, existing, file, network
@@ -62,3 +64,8 @@ def test_offline_the_verdict_says_what_was_not_checked():
 def test_online_each_reason_is_one_line():
     facts = Facts(online=True, gaps={"roles": "denied", "policies": "denied", "quotas": "no endpoint"})
     assert judge(Given(facts=facts)).unchecked == ("IAM roles, IAM policies: denied", "quotas: no endpoint")
+
+
+def test_the_room_for_tags_leaves_enough_for_musters_own():
+    own = [value for value in vars(agent_tags).values() if isinstance(value, str) and value.startswith("muster:")]
+    assert len([*own, "Name"]) + _MOST_TAGS == 50

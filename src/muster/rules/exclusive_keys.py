@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from muster.blueprint import Blueprint, ComputeGroup, NodeGroup
-from muster.findings import Finding, KeyPath, error
+from muster.findings import Finding, KeyPath, error, warning
 from muster.rules.registry import rule
 from muster.spec import Action, BatchQueue, CustomActions, QueueActions, SlurmQueue
 
@@ -58,7 +58,7 @@ def one_way_to_name_scripts(blueprint: Blueprint) -> Iterator[Finding]:
         if action.sequence and action.script is not None:
             yield error((*path, "Script"), "Script and Sequence are both given", fix="make Script a step of Sequence")
         elif action.sequence and action.args:
-            yield error((*path, "Args"), "Args beside Sequence reach no script", fix="move Args under their step")
+            yield warning((*path, "Args"), "Args beside Sequence reach no script", fix="move Args under their step")
         elif action.args and action.script is None:
             yield error((*path, "Script"), "there are Args but no script", fix="add Script, or remove the action")
 

@@ -7,6 +7,7 @@ from muster.facts import Facts
 from muster.findings import Finding, error, warning
 from muster.rules.registry import rule
 
+_HOSTS_IN_A_RANGE = 65_536
 _LEAST_SPOT_PRICE = 0.001
 _STRATEGIES = {
     "on-demand": ("lowest-price", "prioritized"),
@@ -19,6 +20,7 @@ _STRATEGIES = {
 def counts_are_in_order(group: ComputeGroup) -> Iterator[Finding]:
     """`MinCount` is at most `MaxCount`, which is 10 by default.
 
+    Slurm reads at most 65,536 hosts in one range, which bounds both the static and the dynamic nodes.
     A Capacity Block is paid for whether it is used or not, and its nodes are all static: the two are equal.
     """
     least, most, path = group.min_count, group.max_count, (*group.path, "MinCount")
@@ -28,6 +30,9 @@ def counts_are_in_order(group: ComputeGroup) -> Iterator[Finding]:
             f"MinCount {least} is above MaxCount {most}",
             fix=f"set MaxCount to {least} or more, or lower MinCount",
         )
+    elif (count := max(least, most - least)) > _HOSTS_IN_A_RANGE:
+        message = f"Slurm cannot read a range of {count} nodes, only of {_HOSTS_IN_A_RANGE}"
+        yield error((*group.path, "MaxCount"), message, fix="lower it, or split the compute resource")
     elif group.purchase == "capacity-block" and least != most:
         message = f"the nodes of a Capacity Block are all static, but MinCount is {least} and MaxCount {most}"
         yield error(path, message, fix="set both to the number of the block's instances that this resource uses")
@@ -112,7 +117,7 @@ def the_head_node_can_manage_the_fleet(blueprint: Blueprint) -> Iterator[Finding
     The yardstick is ParallelCluster's: 0.6 GiB, and 1 GiB for every 25 compute nodes, up to 16 GiB.
     """
     nodes = sum(group.max_count for group in blueprint.compute_groups)
-    wanted = min(16, 0.6 + min(nodes, 1000) / 25)
+    wanted = min(16, 0.6 + min(nodes, 1000) / 25) if nodes else 0
     for choice in blueprint.head.instance_types:
         if choice.hardware and 0 < (gib := choice.hardware.memory_mib / 1024) < wanted:
             message = f"{choice.name} has {gib:g} GiB of memory, which is little for a fleet of up to {nodes} nodes"

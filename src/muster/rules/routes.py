@@ -35,8 +35,17 @@ def _why_no_public_ip(group: NodeGroup, subnet_assigns: bool | None, index: int)
 
 def _services(group: NodeGroup, blueprint: Blueprint) -> set[str]:
     """What the node calls as it boots or works."""
-    needed = {"s3", "ec2", "cloudformation"} if group.role == "head" else {"s3"}
-    return needed | ({"logs"} if blueprint.spec.monitoring.logs.cloud_watch.enabled else set())
+    cluster, is_head = blueprint.spec, group.role == "head"
+    slurm = cluster.scheduling.slurm_settings
+    needs = {
+        "s3": True,
+        "logs": cluster.monitoring.logs.cloud_watch.enabled,
+        "ec2": is_head,
+        "cloudformation": is_head,
+        "route53": is_head and blueprint.queues and not slurm.dns.disable_managed_dns,
+        "secretsmanager": is_head and (slurm.database or slurm.munge_key_secret_arn or cluster.directory_service),
+    }
+    return {service for service, needed in needs.items() if needed}
 
 
 @rule("no-route-to-aws", aliases=["MultiNetworkInterfacesInstancesValidator"])

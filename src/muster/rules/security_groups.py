@@ -24,7 +24,9 @@ def admits(groups: Sequence[str], protocol: str, port: int, nodes: NodeGroup, fa
     homes = [IPv4Network(subnet.cidr) for subnet in subnets if subnet and subnet.cidr]
     if all(any(home.subnet_of(allowed) for allowed in ranges) for home in homes):
         return True if len(homes) == len(subnets) else None
-    return False if all(found) and not any(each.prefix_lists for each in permissions) else None
+    # What is in another VPC has its own finding.
+    one_vpc = len({each.vpc for each in (*found, *subnets) if each}) == 1
+    return False if all(found) and one_vpc and not any(each.prefix_lists for each in permissions) else None
 
 
 def distinct_networking(groups: Sequence[NodeGroup]) -> list[NodeGroup]:
@@ -71,9 +73,23 @@ def replaced_groups_let_the_cluster_in(blueprint: Blueprint, facts: Facts) -> It
             fix = "allow all traffic among the cluster's nodes, or list these under AdditionalSecurityGroups instead"
             if closed := [str(port) for port, verdict in verdicts.items() if verdict is False]:
                 yield error(path, f"nothing in {names} lets {client.title} in on TCP {' or '.join(closed)}", fix=fix)
-            elif None in verdicts.values() and not (client.security_groups or client.additional_security_groups):
+            elif not any(id in facts.security_groups for id in groups) and not (
+                client.security_groups or client.additional_security_groups
+            ):
                 message = f"{client.title} keeps the cluster's own security group, so {names} must let it in by address"
                 yield warning(path, message, fix=fix)
             else:
                 continue
             reported.add(groups)
+
+
+@rule("security-groups-block-aws")
+def replaced_groups_let_https_out(group: NodeGroup, facts: Facts) -> Iterator[Finding]:
+    """A node fetches its configuration from AWS by HTTPS, so `SecurityGroups` must allow TCP 443 out, or a proxy's port."""
+    ids = group.security_groups + group.additional_security_groups
+    found = [each for id in ids if (each := facts.security_groups.get(id))]
+    if not group.security_groups or group.proxy or len(found) < len(ids):
+        return
+    if not any(each.covers("tcp", 443) for security_group in found for each in security_group.egress):
+        message = f"nothing in {', '.join(ids)} lets the nodes out on TCP 443, so they cannot reach AWS"
+        yield error((*group.section_path, "Networking", "SecurityGroups"), message, fix="allow HTTPS out")

@@ -10,8 +10,8 @@ from muster.spec import Tag
 
 _RESERVED = {"aws:": "AWS", "muster:": "Muster", "parallelcluster:": "ParallelCluster, which deletes by them"}
 _REFUSED_BY_IAM = re.compile(r"[^\w .:/=+@-]")
-_MOST_TAGS = 44
-"""A resource holds 50, and an instance gets five of Muster's own and a `Name`."""
+_MOST_TAGS = 45
+"""A resource holds 50, and an instance gets four of Muster's own and a `Name`."""
 
 
 def _lists(blueprint: Blueprint) -> Iterator[tuple[tuple[Tag, ...], KeyPath]]:
@@ -45,18 +45,23 @@ def keys_are_free(blueprint: Blueprint) -> Iterator[Finding]:
 def cluster_tags_suit_every_service(blueprint: Blueprint) -> Iterator[Finding]:
     """The cluster's tags go on its IAM roles, which take only letters, digits, spaces and `_ . : / = + - @`.
 
-    A queue's and a compute resource's go only to EC2, which takes anything.
+    They are the stack's too, and CloudFormation takes no empty value. A queue's and a compute resource's tags go only
+    to EC2, which takes anything.
     """
     for index, tag in enumerate(blueprint.spec.tags):
         for key, text in (("Key", tag.key), ("Value", tag.value)):
-            if refused := _REFUSED_BY_IAM.search(text):
+            if not text:
+                yield error(
+                    ("Tags", index, key), f"CloudFormation refuses an empty tag {key.lower()}", fix="fill it in"
+                )
+            elif refused := _REFUSED_BY_IAM.search(text):
                 message = f"IAM refuses the {refused[0]!r} in the tag {key.lower()} {text!r}"
                 yield error(("Tags", index, key), message, fix="use only letters, digits, spaces and _ . : / = + - @")
 
 
 @rule("tag-count", aliases=["ComputeResourceTagsValidator"])
 def an_instance_holds_the_tags(blueprint: Blueprint) -> Iterator[Finding]:
-    """An instance holds 50 tags, and 6 are Muster's. Its cluster, queue and compute resource share the rest."""
+    """An instance holds 50 tags, and 5 are Muster's. Its cluster, queue and compute resource share the rest."""
     crowded = [group for group in blueprint.groups if len(group.tags.keys() - {"Name"}) > _MOST_TAGS]
     fix = f"keep at most {_MOST_TAGS}"
     if crowded and crowded[0].role == "head":

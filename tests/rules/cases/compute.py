@@ -14,7 +14,18 @@ from muster.facts.compute import (
 )
 from muster.facts.network import Permission
 from tests.blueprint.sample import SUBNET_B
-from tests.rules.cases.table import EFA, TWO_ZONES, error, online, pool, second_queue, security_group, types, warning
+from tests.rules.cases.table import (
+    ANYWHERE,
+    EFA,
+    TWO_ZONES,
+    error,
+    online,
+    pool,
+    second_queue,
+    security_group,
+    types,
+    warning,
+)
 
 TYPE, SECOND = "R.InstanceType", "R.Instances[1].InstanceType"
 AMI, CUSTOM = "ami-12345678", "Image.CustomAmi: ami-12345678"
@@ -28,7 +39,7 @@ POOL = "arn:aws:resource-groups:us-east-1:123456789012:group/pool"
 BLOCK = f"Q.CapacityType: CAPACITY_BLOCK; {TYPE}: p5.48xlarge; R.MinCount: 9; R.MaxCount: 9; {ID}: cr-1"
 OVERRIDES = "R.LaunchTemplateOverrides: {LaunchTemplateId: lt-1, Version: 2}"
 SELF = Permission(protocol="-1", groups=("sg-12345678",))
-ANYWHERE = Permission(protocol="-1", cidrs=("0.0.0.0/0",))
+BIG_HEAD = "H.InstanceType: m6i.4xlarge"
 MEMORY = "SS.EnableMemoryBasedScheduling: true"
 STANDARD, G = "L-1216C47A", "L-DB2E81BA"
 
@@ -155,6 +166,7 @@ CASES = [
     warning("placement-with-capacity-block", f"{GROUP}.Enabled", f"{BLOCK}; {PACKED}", BLOCK),
     error("node-counts", "R.MinCount", "R.MinCount: 11", "R.MinCount: 10"),
     error("node-counts", "R.MinCount", f"{BLOCK}; R.MinCount: 0", BLOCK),
+    error("node-counts", "R.MaxCount", f"{BIG_HEAD}; R.MaxCount: 65537", f"{BIG_HEAD}; R.MaxCount: 65536"),
     error("purchase-option", TYPE, f"{SPOT}; Region: us-east-2; {TYPE}: hpc6a.48xlarge", SPOT),
     warning("purchase-option", TYPE, f"{BLOCK}; {TYPE}: c5.large", BLOCK),
     error("capacity-block-id", "R.CapacityReservationTarget.CapacityReservationId", f"{BLOCK}; {TARGET}: ~", BLOCK),

@@ -91,7 +91,7 @@ CASES = [
         f"{START}: {{Script: {WEB}, Sequence: [Script: {WEB}]}}",
         f"{START}.Script: {WEB}",
     ),
-    error(
+    warning(
         "script-or-sequence",
         f"{START}.Args",
         f"{START}: {{Args: [a], Sequence: [Script: {WEB}]}}",
@@ -132,8 +132,9 @@ CASES = [
         "Tags: [{Key: a, Value: 'R&D'}]",
         "Q.Tags: [{Key: a, Value: 'R&D'}]; Tags: [{Key: a, Value: Zoë}]",
     ),
-    error("tag-count", "Tags", f"Tags: {tags(45)}", f"Tags: {tags(44)}"),
-    error("tag-count", "Q.Tags", f"Tags: {tags(40)}; Q.Tags: {tags(5, 'q')}", f"Tags: {tags(40)}; Q.Tags: {tags(5)}"),
+    error("tag-characters", "Tags[0].Value", "Tags: [{Key: a, Value: ''}]", "Q.Tags: [{Key: a, Value: ''}]"),
+    error("tag-count", "Tags", f"Tags: {tags(46)}", f"Tags: {tags(45)}"),
+    error("tag-count", "Q.Tags", f"Tags: {tags(41)}; Q.Tags: {tags(5, 'q')}", f"Tags: {tags(41)}; Q.Tags: {tags(5)}"),
     error("url-format", f"{START}.Script", f"{START}.Script: ./a.sh", f"{START}.Script: {WEB}"),
     error("url-format", f"{START}.Script", f"{START}.Script: s3://scripts", f"{S3}; {READ}"),
     error("url-format", "AdditionalResources", "AdditionalResources: http://example.com/a.yaml"),

@@ -22,6 +22,10 @@ def routed(way, changes="", assigns=False, endpoints=()):
     return online(changes, subnets, egress={SUBNET_A: way}, endpoints={"vpc-1": frozenset(endpoints)})
 
 
+def closed(endpoints):
+    return online(egress={HEAD_SUBNET: "none"}, endpoints={"vpc-1": frozenset(endpoints.split())})
+
+
 def address(used_by):
     held = {"203.0.113.7": ElasticIp(address="203.0.113.7", allocation_id="eipalloc-1", used_by=used_by)}
     return online(f"{EIP}: 203.0.113.7", elastic_ips=held, own_instances={"demo": ("i-head",)})
@@ -36,8 +40,8 @@ def groups(count):
     return f"{ADDED}: [{', '.join(f'sg-{number:08}' for number in range(count))}]"
 
 
-def head_behind(*ingress, changes=""):
-    return online(f"{REPLACED}: [{GROUP}]; {changes}", security_groups=security_group(GROUP, *ingress))
+def head_behind(*ingress, changes="", **members):
+    return online(f"{REPLACED}: [{GROUP}]; {changes}", security_groups=security_group(GROUP, *ingress, **members))
 
 
 def dns(names_hosts):
@@ -102,6 +106,9 @@ CASES = [
         routed("internet-gateway", EFA, assigns=True),
         routed("internet-gateway", f"{EFA}; {PROXY}: http://a:1"),
     ),
+    warning(
+        "no-route-to-aws", HEAD, closed("s3 logs ec2 cloudformation"), closed("s3 logs ec2 cloudformation route53")
+    ),
     error("elastic-ip", EIP, f"{EIP}: eipalloc-1", f"{EIP}: 203.0.113.7"),
     error("elastic-ip", EIP, address("i-other"), address("i-head")),
     warning(
@@ -120,6 +127,12 @@ CASES = [
     error("hosted-zone", f"{DNS}.HostedZoneId", zone(private=False, vpcs=()), zone()),
     error("hosted-zone", f"{DNS}.HostedZoneId", zone(vpcs=("vpc-2",)), zone()),
     error("hosted-zone", f"{DNS}.HostedZoneId", zone(domain="a" * 187), zone(domain="a" * 186)),
+    error(
+        "security-groups-block-aws",
+        REPLACED,
+        head_behind(HALVES, egress=(port(80),)),
+        head_behind(HALVES, egress=(port(443),)),
+    ),
     warning("security-group-count", ADDED, groups(5), groups(4)),
     error("security-group-count", ADDED, groups(16), groups(4)),
     warning(

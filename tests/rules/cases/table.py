@@ -53,7 +53,10 @@ def online(changes="", subnets=(), **tables):
     return Given(changes, Facts(online=True, subnets=SUBNETS | dict(subnets), **tables))
 
 
-def security_group(id, *ingress, egress=(), vpc="vpc-1"):
+ANYWHERE = Permission(protocol="-1", cidrs=("0.0.0.0/0",))
+
+
+def security_group(id, *ingress, egress=(ANYWHERE,), vpc="vpc-1"):
     return {id: SecurityGroup(id=id, vpc=vpc, ingress=ingress, egress=egress)}
 
 
