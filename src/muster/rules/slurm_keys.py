@@ -57,6 +57,7 @@ TEXT = Form("(?s).*", "text")
 SHORT = Form(rf"{_DIGITS}|unlimited|infinite", "a whole number up to 65535, with no unit", most=2**16 - 1)
 LONG = Form(rf"{_DIGITS}k?|unlimited|infinite", "a whole number, with no unit", most=2**32 - 1)
 MEBIBYTES = Form(rf"{_DIGITS}k?|unlimited|infinite", "a whole number of MiB, with no unit", most=2**64 - 1)
+HUGE = Form(rf"{_DIGITS}k?|unlimited|infinite", "a whole number", most=2**64 - 1)
 SWITCH = Form("yes|no|true|false|up|down|1|0", "YES or NO", ("YES", "NO"))
 TIME = Form(
     r"([0-9]+-)?[0-9]+(:[0-9]+){0,2}|[0-9]+-|-1|unlimited|infinite",
@@ -71,7 +72,7 @@ _PREEMPT_MODE = _some_of("OFF CANCEL GANG REQUEUE SUSPEND WITHIN PRIORITY ON CLU
 _SHARING = Form(
     r"no|exclusive|(yes|force)(:[0-9]+)?", "NO, EXCLUSIVE, YES or FORCE:count", ("NO", "EXCLUSIVE", "YES", "FORCE")
 )
-_MEMORY = "DefMemPerCPU DefMemPerNode MaxMemPerCPU MaxMemPerNode"
+_MEMORY = "DefMemPerCPU DefMemPerGPU DefMemPerNode MaxMemPerCPU MaxMemPerNode"
 
 _LINES: dict[str, dict[Form, str]] = {
     "": {
@@ -113,6 +114,7 @@ _LINES: dict[str, dict[Form, str]] = {
             PriorityWeightJobSize PriorityWeightPartition PriorityWeightQOS SlurmdPort
         """,
         MEBIBYTES: _MEMORY,
+        HUGE: "DefCpuPerGPU",
         SWITCH: "AllowSpecResourcesUsage DisableRootJobs PriorityFavorSmall TrackWCKey UsePAM",
         TIME: "PreemptExemptTime PriorityCalcPeriod PriorityDecayHalfLife PriorityMaxAge",
         _LOG_LEVEL: "SlurmctldDebug SlurmctldSyslogDebug SlurmdDebug SlurmdSyslogDebug",
@@ -154,6 +156,7 @@ _LINES: dict[str, dict[Form, str]] = {
         SHORT: "Priority PriorityJobFactor PriorityTier ResumeTimeout SuspendTimeout",
         LONG: "GraceTime MaxCPUsPerNode MaxCPUsPerSocket MaxNodes MinNodes",
         MEBIBYTES: _MEMORY,
+        HUGE: "DefCpuPerGPU",
         SWITCH: "Default DisableRootJobs ExclusiveUser ExclusiveTopo Hidden LLN PowerDownOnIdle RootOnly ReqResv",
         TIME: "DefaultTime MaxTime",
         _PREEMPT_MODE: "PreemptMode",

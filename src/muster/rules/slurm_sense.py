@@ -90,7 +90,7 @@ def a_job_can_meet_the_limits(queue: Queue) -> Iterator[Finding]:
     line = generated_line("PartitionName", queue.custom_settings, queue.path)
     memories = [_memory(group) for group in queue.groups]
     largest = max(filter(None, memories)) if memories and all(memories) else None
-    for key in ("DefMemPerNode", "DefMemPerCPU"):
+    for key in ("DefMemPerNode", "DefMemPerCPU", "DefMemPerGPU"):
         if largest and (setting := line.get(key)) and (number(setting.value) or 0) > largest:
             message = f"{key} is {setting.value} MiB, but no node of the queue has more than {largest} for jobs"
             yield warning(setting.path, message, fix=f"give at most {largest}")
