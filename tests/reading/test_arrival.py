@@ -115,6 +115,8 @@ def test_spellings_of_a_boolean(check, text, value):
         (with_args("a b"), "wrong-type", 11, 13, "write Args: [a, b]"),
         (in_queue("CustomSlurmSettings: {AllowGroups: [a, b]}"), "wrong-type", 21, 42, "write a,b"),
         (in_queue("CapacityType: spot"), "bad-value", 21, 21, "cannot be 'spot' | did you mean SPOT?"),
+        (changed("slurm", "\uff53\uff4c\uff55\uff52\uff4d"), "bad-value", 11, 14, "did you mean slurm?"),
+        ("// Ours\n" + AS_JSON, "yaml-syntax", 1, 1, "start it with #"),
         (changed("slurm", "Slurm"), "bad-value", 11, 14, "did you mean slurm?"),
         (changed("alinux2023", "\u201calinux2023\u201d"), "bad-value", 3, 7, "did you mean alinux2023?"),
         (changed("my-key", "my-key\n    AllowedIps: 10.0.0.1"), "bad-value", 10, 17, "write 10.0.0.1/32"),

@@ -1,5 +1,6 @@
 """The `muster` command: arguments in, text or JSON out."""
 
+import gc
 import os
 import sys
 from importlib import import_module
@@ -83,4 +84,9 @@ def main() -> None:
     for stream in (sys.stdout, sys.stderr):
         if hasattr(stream, "reconfigure"):
             stream.reconfigure(errors="backslashreplace")
-    muster(prog_name="muster", color=False if os.environ.get("NO_COLOR") else None)
+    # Start-up makes many objects and no garbage, and what is left at the end goes with the process.
+    gc.set_threshold(100_000)
+    try:
+        muster(prog_name="muster", color=False if os.environ.get("NO_COLOR") else None)
+    finally:
+        gc.freeze()

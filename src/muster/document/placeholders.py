@@ -10,17 +10,14 @@ from muster.document.tree import Node, Span, finding_at
 from muster.findings import Finding, KeyPath, Level
 
 _VARIABLE = r"\$\{([A-Za-z_]\w{0,80})\}"
-_BRACKETED = re.compile(
-    r"""
+_BRACKETED = r"""(?ax)
       \$?\{\{[ -z|]{1,200}\}\}            # {{ subnet }}
     | \{%[ -z|]{1,200}%\}                 # {% if spot %}
     | \$\{[A-Za-z_][\w.]{0,80}(?::?[-=?][ -z]{0,80})?\}   # ${SUBNET}, ${SUBNET:-default}
     | \{[A-Za-z][\w-]{1,80}\}             # {SUBNET}
     | <[A-Za-z][\w -]{1,80}>              # <your subnet>
     | @[A-Z][A-Z0-9_]{1,80}@              # @SUBNET@
-    """,
-    re.VERBOSE | re.ASCII,
-)
+"""
 _WORDED = r"(?a)^\$[A-Z_]{3,}$|x{5}|X{5}|y{8}|PLACEHOLDER|\bYOUR[_-]|\bREPLACE[_-]|\bCHANGE_?ME\b"
 _SIGNS = ("$", "{", "<", "@", "xxxxx", "XXXXX", "yyyyyyyy", "PLACEHOLDER", "YOUR", "REPLACE", "CHANGE")
 
@@ -57,16 +54,16 @@ def find(value: str) -> list[str]:
     """The placeholders in one value."""
     if not may_hold_any(value):
         return []
-    return _BRACKETED.findall(value) or ([value] if re.search(_WORDED, value) else [])
+    return re.findall(_BRACKETED, value) or ([value] if re.search(_WORDED, value) else [])
 
 
 def mask(text: str) -> str:
-    return _BRACKETED.sub(lambda match: match[0].translate(_MASK), text)
+    return re.sub(_BRACKETED, lambda match: match[0].translate(_MASK), text)
 
 
 def is_whole_line(line: str) -> bool:
     """Whether the line is a placeholder for keys, or a template's control statement."""
-    return _BRACKETED.fullmatch(line.strip()) is not None
+    return re.fullmatch(_BRACKETED, line.strip()) is not None
 
 
 RULE = "unfilled-placeholder"

@@ -38,6 +38,7 @@ _COMPLAINTS = (
         "write the mapping as {A: 1, B: 2}",
         True,
     ),
+    ("invalid Unicode", "this escape is not a whole character", "write the character itself", False),
     ("escape", "a backslash in double quotes starts an escape", "use single quotes, or double the backslash", False),
     ("cannot start any token", "a value cannot start with this character", _QUOTE, False),
     ("alphabetic or numeric", "a value that starts with * or & is taken for an alias or an anchor", _QUOTE, True),
@@ -65,6 +66,10 @@ def explain(fault: yaml.YAMLError, lines: list[str]) -> Finding:
         where, message, fix = Span(merge, 1), "this marks a merge conflict", "resolve the conflict"
     elif tab := re.match(r"[ -]*\t", line):
         where, message, fix = Span(where.line, tab.end()), "this line is indented with a tab", "use spaces"
+    elif slashes := next(
+        (number for number, text in enumerate(lines[: where.line], 1) if text.lstrip()[:2] == "//"), 0
+    ):
+        where, message, fix = Span(slashes, 1), "// does not start a comment in YAML", "start it with #"
     elif re.match(r"\s*(\$ )?(pcluster|aws|muster) \w", line):
         message, fix = "this is a shell command", "delete it, or start the line with # to make it a comment"
     elif tight := re.match(r"[ -]*\w+:(?=[^\s/])", line) or re.match(r"[ -]*\w+:(?=[^\s/])", above):

@@ -1,11 +1,12 @@
 """What a word was probably meant to be."""
 
+import unicodedata
 from collections.abc import Iterable
 
 
 def letters(word: str) -> str:
     """A word without its case, spaces or punctuation."""
-    return "".join(character for character in word[:100].lower() if character.isalnum())
+    return "".join(character for character in unicodedata.normalize("NFKC", word[:100]).lower() if character.isalnum())
 
 
 def nearest(word: str, known: Iterable[str], likeness: float = 0.6) -> str | None:
