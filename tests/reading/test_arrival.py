@@ -296,6 +296,11 @@ def test_limits(check, content, says):
     assert (found.rule, says in found.message) == ("too-large", True)
 
 
+def test_reading_stops_after_many_mistakes(check):
+    result = check(SOUND + "Tags: [" + "a, " * 5000 + "]")
+    assert [found.rule for found in result.findings] == ["too-large"] + ["wrong-type"] * 500
+
+
 def test_variables_cannot_pass_the_size_limit(check):
     assert brief(check(with_tag("${A}" * 100), variables={"A": "a" * 100_000})) == [("error", "too-large", "")]
 

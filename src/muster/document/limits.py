@@ -7,6 +7,9 @@ MAX_DEPTH = 64
 MAX_NODES = 200_000
 """Keys and values, counted as if every alias were written out."""
 
+MAX_REPAIRS = 10_000
+"""Placeholders masked, or lines given plain spaces. Past this many, more would only delay the verdict."""
+
 CHARACTERS_PER_NODE = 100
 """A long text counts as several nodes, or aliases could multiply it without bound."""
 

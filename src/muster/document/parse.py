@@ -17,24 +17,24 @@ def parse(data: bytes, variables: Mapping[str, str] | None = None) -> Document:
     document = Document()
     try:
         filled, document.origins = placeholders.fill(text.decode(data, document.findings), variables or {})
-        document.lines = text.without_controls(filled, document.findings).split("\n")
+        filled = text.without_controls(filled, document.findings)
+        document.lines = filled.split("\n")
         document.has_placeholders = placeholders.may_hold_any(filled)
-        lines = document.lines if filled.isascii() else text.with_plain_layout(document.lines, document.findings)
-        document.root = _tree(document, lines)
+        document.root = _tree(document, text.with_plain_layout(filled, document.findings))
     except UnreadableError as fault:
         document.findings.append(fault.finding)
     return document
 
 
-def _tree(document: Document, lines: list[str]) -> Node | None:
-    source = "\n".join(lines)
+def _tree(document: Document, source: str) -> Node | None:
     masked = placeholders.mask(source) if document.has_placeholders else source
     findings: list[Finding] = []
     try:
         root = compose(masked, findings, masked=masked != source)
     except yaml.YAMLError as fault:
+        lines = source.split("\n")
         if not document.has_gaps and (closed := _close_gaps(document, lines)):
-            return _tree(document, closed)
+            return _tree(document, "\n".join(closed))
         from muster.document.syntax import explain
 
         document.findings.append(explain(fault, lines))

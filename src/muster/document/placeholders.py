@@ -5,7 +5,7 @@ from collections.abc import Mapping
 
 import msgspec
 
-from muster.document.limits import MAX_BYTES, too_many_bytes
+from muster.document.limits import MAX_BYTES, MAX_REPAIRS, too_many_bytes
 from muster.document.tree import Node, Span, finding_at
 from muster.findings import Finding, KeyPath, Level
 
@@ -58,7 +58,7 @@ def find(value: str) -> list[str]:
 
 
 def mask(text: str) -> str:
-    return re.sub(_BRACKETED, lambda match: match[0].translate(_MASK), text)
+    return re.sub(_BRACKETED, lambda match: match[0].translate(_MASK), text, count=MAX_REPAIRS)
 
 
 def is_whole_line(line: str) -> bool:

@@ -64,12 +64,12 @@ def explain(fault: yaml.YAMLError, lines: list[str]) -> Finding:
         where, message, fix = Span(fence, 1), "this is a Markdown code fence", "keep only what is between the fences"
     elif merge := next((number for number, text in enumerate(lines, 1) if text.startswith("<<<<<<< ")), 0):
         where, message, fix = Span(merge, 1), "this marks a merge conflict", "resolve the conflict"
-    elif tab := re.match(r"[ -]*\t", line):
-        where, message, fix = Span(where.line, tab.end()), "this line is indented with a tab", "use spaces"
     elif slashes := next(
         (number for number, text in enumerate(lines[: where.line], 1) if text.lstrip()[:2] == "//"), 0
     ):
         where, message, fix = Span(slashes, 1), "// does not start a comment in YAML", "start it with #"
+    elif tab := re.match(r"[ -]*\t", line):
+        where, message, fix = Span(where.line, tab.end()), "this line is indented with a tab", "use spaces"
     elif re.match(r"\s*(\$ )?(pcluster|aws|muster) \w", line):
         message, fix = "this is a shell command", "delete it, or start the line with # to make it a comment"
     elif tight := re.match(r"[ -]*\w+:(?=[^\s/])", line) or re.match(r"[ -]*\w+:(?=[^\s/])", above):

@@ -4,7 +4,7 @@ import json
 import re
 
 from muster.document import characters
-from muster.document.limits import MAX_BYTES, UnreadableError, too_many_bytes
+from muster.document.limits import MAX_BYTES, MAX_REPAIRS, UnreadableError, too_many_bytes
 from muster.document.tree import Span, finding_at
 from muster.findings import Finding
 
@@ -12,8 +12,8 @@ _KINDS = {b"%PDF": "a PDF", b"PK\x03\x04": "a zip archive or an Office document"
 # YAML forbids these, but for the three that it takes as line ends and editors do not.
 _CONTROL = "[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f\u2028\u2029\ufffe\uffff]"
 _ODD_SPACES = "\u00a0\u2000-\u200f\u202f\u205f\u2060\u3000\ufeff"
-# What comes before a line's value: indentation, list dashes, and a key with its colon.
-_LAYOUT = rf"(?:[ {_ODD_SPACES}]|-(?=[ {_ODD_SPACES}]))*+(?:\w++:[{_ODD_SPACES}][ {_ODD_SPACES}]*+)?"
+# What comes before a line's value (indentation, list dashes, a key and its colon), up to and past an odd space.
+_ODD_LAYOUT = rf"(?m)^[ -]*+(?:\w++: *+)?[{_ODD_SPACES}][ {_ODD_SPACES}-]*+(?:\w++:[ {_ODD_SPACES}]*+)?"
 
 
 def decode(data: bytes, findings: list[Finding]) -> str:
@@ -50,19 +50,14 @@ def without_controls(text: str, findings: list[Finding]) -> str:
     return re.sub(_CONTROL, " ", text)
 
 
-def with_plain_layout(lines: list[str], findings: list[Finding]) -> list[str]:
+def with_plain_layout(text: str, findings: list[Finding]) -> str:
     """Put plain spaces where a line is laid out with others, which YAML would take for part of a key."""
-    repaired, faults = list(lines), []
-    for index, line in enumerate(lines):
-        if line.isascii() or not (layout := re.match(_LAYOUT, line)):
-            continue
-        if odd := re.search(f"[{_ODD_SPACES}]", layout[0]):
-            faults.append((Span(index + 1, odd.start() + 1), odd[0]))
-            repaired[index] = characters.plain(layout[0]) + line[layout.end() :]
-    if faults:
-        where, character = faults[0]
-        others = f", here and on {len(faults) - 1} more lines" if len(faults) > 2 else ", here and on one more line"
-        message = f"a {characters.describe(character)} stands where YAML needs a plain space"
-        fix = "type plain spaces" + (others if len(faults) > 1 else "")
-        findings.append(finding_at(where, "error", "invisible-character", message, fix))
+    if text.isascii() or not (first := re.search(_ODD_LAYOUT, text)):
+        return text
+    repaired, count = re.subn(_ODD_LAYOUT, lambda layout: characters.plain(layout[0]), text, count=MAX_REPAIRS)
+    character = next(filter(characters.is_invisible, first[0]))
+    where = span_of(text, text.index(character, first.start()))
+    message = f"the {characters.describe(character)} stands where YAML needs a plain space"
+    fix = "type plain spaces" + (f" on this line, the first of {count}" if count > 1 else "")
+    findings.append(finding_at(where, "error", "invisible-character", message, fix))
     return repaired

@@ -8,7 +8,7 @@ An empty file, a binary, a script, an image file, a CloudFormation template and 
 called what they are.""",
     "too-large": """A file has at most 2 MB, 64 levels, and 200,000 keys and values with its aliases written out.
 
-A few aliases of aliases can otherwise stand for more than memory holds.""",
+A few aliases of aliases can otherwise stand for more than memory holds. Reading also stops after 500 mistakes.""",
     "encoding": "The file is UTF-8 or UTF-16. A byte of another encoding is reported, and the rest is still checked.",
     "yaml-syntax": "The file is one YAML document, with no custom tag such as `!Ref` and no undefined alias.",
     "duplicate-key": "No key is given twice in one section. Most YAML readers would silently keep only the second.",

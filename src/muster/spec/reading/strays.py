@@ -20,6 +20,9 @@ def _homes() -> dict[str, list[KeyPath]]:
 def home_of(name: str, path: KeyPath, mapping: Mapping) -> KeyPath | None:
     """The nearest place to the section at `path` where this key is known, with the indexes that they share."""
     here = tuple(ANY_ITEM if isinstance(step, int) else step for step in path)
+    homes = [home for home in _homes().get(letters(name), ()) if home[:-1] != here]
+    if not homes:
+        return None
     # Among equals, `StorageType: Efs` or a section beside the key speaks for EfsSettings.
     hints = tuple(entry.value.text for entry in mapping.entries.values() if isinstance(entry.value, Scalar))
 
@@ -32,9 +35,6 @@ def home_of(name: str, path: KeyPath, mapping: Mapping) -> KeyPath | None:
         hinted = bool(down) and (down[0] in mapping.entries or str(down[0]).removesuffix("Settings") in hints)
         return sum(isinstance(step, str) for step in up + down), not hinted
 
-    homes = [home for home in _homes().get(letters(name), ()) if home[:-1] != here]
-    if not homes:
-        return None
     best = min(homes, key=distance)
     return path[: shared(best)] + best[shared(best) :]
 

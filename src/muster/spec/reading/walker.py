@@ -17,8 +17,8 @@ from muster.spec.reading.spelling import nearest
 from muster.spec.reading.stand_ins import blank, something
 from muster.spec.shapes import Key, Shape, keys_of
 
-MAX_ADVICE = 200
-"""Past so many findings, unknown keys get no suggestion: the search is slow, and nobody reads that far."""
+MAX_MISTAKES = 500
+"""Reading stops here: each suggestion takes a search, and nobody reads that far."""
 
 _SURE = 0.85
 """A key so like a known one is read as that one, so that what it holds is checked too."""
@@ -57,7 +57,14 @@ def read(document: Document, *, portable: bool = False) -> Reading:
     """Make a cluster of a document. With `portable`, also find what ParallelCluster would not read the same way."""
     root = document.root if isinstance(document.root, Mapping) else Mapping(1, 1, {})
     walk = _Walk(document, portable, {})
-    cluster = walk.section(root, Cluster, (), root)
+    try:
+        cluster = walk.section(root, Cluster, (), root)
+        alternative = _Walk(document, False, walk.meant).section(root, Cluster, (), root) if walk.meant else None
+    except _TooManyMistakesError:
+        message = f"reading stopped after {MAX_MISTAKES} mistakes"
+        walk.findings.append(finding_at(root, "error", "too-large", message, "fix these, then check again"))
+        cluster, alternative = blank(Shape(kind=Cluster)), None
+        walk.unsound |= {(name,) for name in keys_of(Cluster)}
     elsewhere = {path[:end] for path in walk.misplaced for end in range(1, len(path) + 1)}
     excused = ("missing-key", "empty-value")
     return Reading(
@@ -68,9 +75,13 @@ def read(document: Document, *, portable: bool = False) -> Reading:
             if not (found.rule in excused and (found.path in elsewhere or document.has_gaps))
         ],
         unsound=walk.unsound,
-        alternative=_Walk(document, False, walk.meant).section(root, Cluster, (), root) if walk.meant else None,
+        alternative=alternative,
         respelt=walk.respelt,
     )
+
+
+class _TooManyMistakesError(Exception):
+    pass
 
 
 class _Walk:
@@ -81,6 +92,7 @@ class _Walk:
         """Nodes to read in place of the document's."""
         self.overridden = {path[:end] for path in overrides for end in range(1, len(path))}
         self.findings: list[Finding] = []
+        self.mistakes = 0
         self.unsound: set[KeyPath] = set()
         self.misplaced: set[KeyPath] = set()
         self.meant: dict[KeyPath, Node] = {}
@@ -88,6 +100,10 @@ class _Walk:
 
     def report(self, where: Node, path: KeyPath, rule: str, message: str, fix: str, level: Level = "error") -> None:
         self.findings.append(finding_at(where, level, rule, message, fix, path))
+        # The second walk finds nothing that is shown, and must not stop where the first did not.
+        self.mistakes += level == "error" and not self.overrides
+        if self.mistakes == MAX_MISTAKES:
+            raise _TooManyMistakesError
 
     def give_up(self, path: KeyPath, meant: Node) -> Any:
         self.unsound.add(path)
@@ -256,8 +272,7 @@ class _Walk:
             return ""
         hidden = next(filter(characters.is_invisible, name), None)
         message = f"unknown key {shown(name)}" + (f", which holds a {characters.describe(hidden)}" if hidden else "")
-        advise = len(self.findings) < MAX_ADVICE
-        free = [key for key in keys if key not in taken] if advise else []
+        free = [key for key in keys if key not in taken]
         if right := nearest(name, free, _SURE):
             listed = keys[right].shape.item and not isinstance(entry.value, Sequence)
             self.report(
@@ -265,8 +280,8 @@ class _Walk:
             )
             self.respelt[(*path, right)] = name
             return right
-        guess, home = nearest(name, free), strays.home_of(name, path, mapping) if advise else None
-        if advise and (twin := nearest(name, taken, _SURE)):
+        guess, home = nearest(name, free), strays.home_of(name, path, mapping)
+        if twin := nearest(name, taken, _SURE):
             self.report(entry.key, at, "unknown-key", message, f"did you mean {twin}? That is given already")
         elif home and (strays.is_in_line(home, path) or not nearest(name, free, _LIKELY)):
             where = f"in {name_of(path)}" if path else "at the top level"
