@@ -17,6 +17,7 @@ BOOTED = STATE / "booted"
 RUN = Path("/run/muster")
 LOGS = Path("/var/log/muster")
 FLEET_LOG = LOGS / "fleet.log"
+GPU_HEALTH_LOG = LOGS / "gpu-health.log"
 BOOT_LOG = LOGS / "boot.log"
 
 SHARED = Path("/opt/parallelcluster/shared")
@@ -32,5 +33,14 @@ SLURMD_SPOOL = Path("/var/spool/slurmd")
 SLURMCTLD_LOG = Path("/var/log/slurmctld.log")
 SLURMD_LOG = Path("/var/log/slurmd.log")
 JOB_LOG = Path("/var/log/slurm_jobcomp.log")
+SLURMD_SETTINGS = Path("/etc/muster/slurmd")
 SLURMCTLD_PORT = 6820
 SLURMD_PORT = 6818
+
+NO_PROXY = "localhost,127.0.0.1,169.254.169.254"
+"""A proxy would answer with its own instance metadata."""
+
+
+def proxy_variables(address: str) -> dict[str, str]:
+    lower = {"http_proxy": address, "https_proxy": address, "no_proxy": NO_PROXY} if address else {}
+    return {**lower, **{name.upper(): value for name, value in lower.items()}}

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import os
 import sys
 
@@ -10,6 +11,8 @@ from muster.agent import layout
 
 def main() -> int:
     command, *arguments = sys.argv[1:] or [""]
+    if layout.LAUNCH.exists():
+        os.environ.update(layout.proxy_variables(json.loads(layout.LAUNCH.read_text()).get("proxy", "")))
     if command == "boot":
         from muster.agent.boot import boot
 

@@ -5,9 +5,13 @@ cat >/etc/muster/launch.json <<'LAUNCH'
 @LAUNCH@
 LAUNCH
 
+told() { sed -n "s/.*\"$1\":\"\([^\"]*\)\".*/\1/p" /etc/muster/launch.json; }
+proxy=$(told proxy)
+[ -z "$proxy" ] || export http_proxy=$proxy https_proxy=$proxy no_proxy=169.254.169.254
+
 fail() {
   echo "muster: boot failed: $1"
-  url=$(sed -n 's/.*"signal_url":"\([^"]*\)".*/\1/p' /etc/muster/launch.json)
+  url=$(told signal_url)
   [ -n "$url" ] || exec poweroff
   reason=$(tr -cd '[:alnum:] .,:/()=_-' <<<"$1" | cut -c-600)
   curl -sS --retry 3 -m 20 -X PUT -H Content-Type: "$url" \

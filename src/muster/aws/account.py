@@ -26,7 +26,10 @@ class Account:
 
     @classmethod
     def of_profile(cls, profile: str | None, region: str | None) -> "Account":
-        return cls(boto3.Session(profile_name=profile, region_name=region))
+        try:
+            return cls(boto3.Session(profile_name=profile, region_name=region))
+        except exceptions.ProfileNotFound as fault:
+            raise MusterError(str(fault), fix="name one of `aws configure list-profiles`") from fault
 
     @classmethod
     def at(cls, endpoint: str, key: str, region: str) -> "Account":

@@ -64,11 +64,13 @@ def console(account: Account, instance_id: str) -> str:
     return ""
 
 
-def delete_addresses(account: Account, zone: str, domain: str = "") -> None:
-    """Delete a zone's A records that end in `domain`. Route 53 refuses to delete a zone that has any."""
+def delete_addresses(account: Account, zone: str, below: str = "") -> None:
+    """Delete a zone's A records, or those below one label. Route 53 refuses to delete a zone that has any."""
     try:
+        domain = account.client("route53").get_hosted_zone(Id=zone)["HostedZone"]["Name"]
+        ending = f".{below}.{domain}" if below else ""
         records = account.pages("route53", "list_resource_record_sets", "ResourceRecordSets", HostedZoneId=zone)
-        own = [record for record in records if record["Type"] == "A" and record["Name"].rstrip(".").endswith(domain)]
+        own = [record for record in records if record["Type"] == "A" and record["Name"].endswith(ending)]
         for start in range(0, len(own), _BATCH):
             changes = [{"Action": "DELETE", "ResourceRecordSet": record} for record in own[start : start + _BATCH]]
             account.client("route53").change_resource_record_sets(HostedZoneId=zone, ChangeBatch={"Changes": changes})

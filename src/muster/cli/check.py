@@ -1,15 +1,14 @@
 """`muster check`."""
 
-import os
 import re
+from contextlib import ExitStack
+from functools import partial
 
 import click
 
-from muster.blueprint import Blueprint
 from muster.cli import findings, options
-from muster.errors import MusterError
-from muster.facts import Facts
-from muster.operations.check import Gather, Review, default_name, review
+from muster.cli.place import Place
+from muster.operations.check import Review, default_name, review
 
 
 @click.command()
@@ -24,6 +23,7 @@ from muster.operations.check import Gather, Review, default_name, review
 @options.name
 @options.region
 @options.profile
+@options.sandbox
 @click.option(
     "--format",
     "output_format",
@@ -41,6 +41,7 @@ def check(
     name: str | None,
     region: str | None,
     profile: str | None,
+    sandbox: bool,
     output_format: str,
 ) -> None:
     """Find what is wrong with cluster files.
@@ -54,44 +55,17 @@ def check(
       muster check clusters/*.yaml --strict --format github
       muster check template.yaml --var SUBNET=subnet-0123456789abcdef0 --online
     """
-    default_region, gather = _account(profile) if online else (None, None)
-    reviews = [
-        review(
-            file,
-            name=_stand_in_name(file) if name is None else name,
-            region=region,
-            default_region=default_region,
-            variables=variables,
-            suppress=suppress,
-            portable=portable,
-            gather=gather,
-        )
-        for file in dict.fromkeys(files)
-    ]
+    reviews = []
+    with ExitStack() as cleanup:
+        for file in dict.fromkeys(files):
+            # Each file may name another region.
+            reviewer = Place(region, profile, sandbox, cleanup).review if online else partial(review, region=region)
+            cluster = _stand_in_name(file) if name is None else name
+            reviews.append(reviewer(file, name=cluster, variables=variables, suppress=suppress, portable=portable))
     _print(reviews, output_format)
     failing = ("error", "warning") if strict else ("error",)
     if any(finding.level in failing for each in reviews for finding in each.findings):
         raise SystemExit(1)
-
-
-def _account(profile: str | None) -> tuple[str | None, Gather]:
-    """The profile's region, and a way to ask its account."""
-    import boto3
-    from botocore.exceptions import BotoCoreError
-
-    from muster.aws import gather
-
-    try:
-        session = boto3.Session(profile_name=profile)
-    except BotoCoreError as fault:
-        raise MusterError(str(fault), fix="name one of `aws configure list-profiles`, or leave out --online") from fault
-
-    def ask(blueprint: Blueprint) -> Facts:
-        if not blueprint.region:
-            return Facts(online=True, login_failure="no region is set; add --region")
-        return gather(session, blueprint, thorough=True)
-
-    return os.environ.get("AWS_REGION") or session.region_name, ask
 
 
 def _stand_in_name(file: str) -> str:

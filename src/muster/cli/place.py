@@ -28,6 +28,7 @@ class Place:
     def __init__(self, region: str | None, profile: str | None, in_sandbox: bool, cleanup: ExitStack) -> None:
         self.region, self.in_sandbox = region, in_sandbox
         self._profile, self._cleanup = profile, cleanup
+        self.maps: dict[str, str] = {}
         self._accounts: dict[str | None, Account] = {}
 
     @functools.cached_property
@@ -77,8 +78,11 @@ class Place:
 
             with progress() as report:
                 self.sandbox = self._cleanup.enter_context(control.started(report))
-            self.sandbox.provide_for(blueprint)
-        return gather(self.account(), blueprint)
+            self.sandbox.provide_for(blueprint, self.maps)
+        elif not blueprint.region:
+            return Facts(online=True, login_failure="no region is set; add --region")
+        # The sandbox has no quotas, and would look for a script at an https:// address on the real network.
+        return gather(self.account(), blueprint, thorough=not self.in_sandbox)
 
 
 @contextmanager

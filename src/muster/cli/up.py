@@ -1,5 +1,8 @@
 """`muster up`."""
 
+import re
+from pathlib import Path
+
 import click
 
 from muster.cli import findings, options
@@ -12,6 +15,17 @@ from muster.operations.check import review
 _VERBS = {"create": "Create", "replace": "Remove what is left of, and create anew,"}
 
 
+def _maps(ctx: click.Context, param: click.Parameter, pairs: tuple[str, ...]) -> dict[str, str]:
+    maps = {}
+    for pair in pairs:
+        if not (found := re.fullmatch("((?:s3|https)://[^=]+)=(.+)", pair)):
+            raise click.BadParameter(f"{pair!r} is not URL=PATH, as in s3://bucket/scripts=./scripts")
+        if not (path := Path(found[2]).expanduser()).exists():
+            raise click.BadParameter(f"{path} does not exist")
+        maps[found[1]] = str(path.absolute())
+    return maps
+
+
 @click.command()
 @click.argument("file", type=click.Path(readable=False, allow_dash=True))
 @options.name
@@ -19,6 +33,14 @@ _VERBS = {"create": "Create", "replace": "Remove what is left of, and create ane
 @options.variables
 @options.suppress
 @click.option("--keep-failed", is_flag=True, help="Leave a cluster that fails to come up as it is, to look into.")
+@click.option(
+    "--map",
+    "maps",
+    metavar="URL=PATH",
+    multiple=True,
+    callback=_maps,
+    help="In the sandbox, serve a local file or folder at an s3:// or https:// address.",
+)
 @options.yes
 @options.output_format
 @with_place
@@ -30,6 +52,7 @@ def up(
     variables: dict[str, str],
     suppress: tuple[str, ...],
     keep_failed: bool,
+    maps: dict[str, str],
     yes: bool,
     output_format: str,
 ) -> None:
@@ -38,8 +61,12 @@ def up(
     \b
     Examples:
       muster up cluster.yaml --sandbox
+      muster up cluster.yaml --sandbox --map s3://my-bucket/scripts=./scripts
       muster up cluster.yaml --name climate --profile research
     """
+    if maps and not place.in_sandbox:
+        raise click.UsageError("--map needs --sandbox")
+    place.maps = maps
     name = name or name_for(file)
     if file != "-":
         # What can be found in a blink is not left until AWS, or the sandbox, has answered.
@@ -47,6 +74,10 @@ def up(
         if offline.failed:
             bundle_or_exit(offline, target, output_format)
     checked = place.review(file, name=name, variables=variables, suppress=suppress)
+    if place.in_sandbox and checked.blueprint:
+        from muster.sandbox import mapping
+
+        checked = checked.with_findings(mapping.findings(checked.blueprint, maps))
     from muster.operations import up as operation
 
     account = place.account()

@@ -1,5 +1,7 @@
 """An account's images, keys and capacity."""
 
+from typing import Any
+
 import msgspec
 
 
@@ -63,6 +65,7 @@ class LaunchTemplate(msgspec.Struct, frozen=True, kw_only=True):
 
     settings: tuple[str, ...]
     """The names of the members that it sets."""
+    interfaces: tuple[dict[str, Any], ...] = ()
 
 
 class DryRun(msgspec.Struct, frozen=True, kw_only=True):

@@ -6,6 +6,7 @@ from pathlib import Path
 from muster.errors import MusterError
 from muster.operations.check import Review, default_name
 from muster.targets import Bundle, slurm
+from muster.targets.limits import beyond_limits
 
 
 def name_for(file: str) -> str:
@@ -24,8 +25,12 @@ def build(checked: Review, target: str | None = None) -> tuple[Review, Bundle | 
     if checked.failed or not checked.blueprint:
         return checked, None
     blueprint = checked.blueprint
-    checked = checked.with_findings(slurm.unsupported(blueprint))
-    return checked, None if checked.failed else slurm.build(blueprint, checked.facts)
+    checked = checked.with_findings(slurm.unsupported(blueprint, checked.facts))
+    if checked.failed:
+        return checked, None
+    bundle = slurm.build(blueprint, checked.facts)
+    checked = checked.with_findings(beyond_limits(blueprint, bundle))
+    return checked, None if checked.failed else bundle
 
 
 def write(bundle: Bundle, folder: Path) -> list[str]:

@@ -59,6 +59,8 @@ def _delete_stack(account: Account, cluster: Cluster, progress: Progress) -> Non
         _terminate(account, stack.name)
         for zone in stacks.physical_ids(stack, "AWS::Route53::HostedZone"):
             instances.delete_addresses(account, zone)
+        if cluster.record and cluster.record.borrowed_zone:
+            instances.delete_addresses(account, cluster.record.borrowed_zone, below=stack.name.lower())
 
     # The head node may launch an instance or add a record in its last moments, which fails a first attempt.
     for _ in range(2):

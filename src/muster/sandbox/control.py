@@ -11,7 +11,7 @@ import signal
 import socket
 import sys
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
@@ -34,7 +34,7 @@ class Sandbox:
         self.record, self.folder = record, folder
         self.endpoint = f"http://127.0.0.1:{record.port}"
 
-    def provide_for(self, blueprint: Blueprint) -> None:
+    def provide_for(self, blueprint: Blueprint, maps: Mapping[str, str]) -> None:
         """Create what the file names."""
         if blueprint.system:
             wishes = {
@@ -43,6 +43,8 @@ class Sandbox:
                 "architecture": blueprint.architecture,
                 "names": {table: list(names) for table, names in references(blueprint).items()},
                 "spreads": [queue.subnets for queue in blueprint.queues],
+                "proxies": sorted({group.proxy for group in blueprint.groups if group.proxy}),
+                "maps": maps,
                 "cluster": msgspec.to_builtins(blueprint.spec),
             }
             self.ask("seed", wishes)

@@ -19,13 +19,13 @@ from werkzeug.serving import BaseWSGIServer, make_server
 from werkzeug.wrappers import Request
 
 from muster.sandbox import namespaces, network
-from muster.sandbox.cloud import metadata, resolver, site, storage
+from muster.sandbox.cloud import metadata, outside, resolver, site, storage
 from muster.sandbox.cloud.calls import Json
 from muster.sandbox.cloud.gateway import Gateway
 from muster.sandbox.cloud.instances import Instances
 from muster.sandbox.cloud.parts import Cloud
 from muster.sandbox.cloud.seed import Seeder, Wishes
-from muster.sandbox.cloud.stacks.resources import MAKERS
+from muster.sandbox.cloud.stacks import monitoring, resources
 from muster.sandbox.cloud.stacks.service import CloudFormation
 from muster.sandbox.hosts import Rack, mount
 from muster.sandbox.record import Record
@@ -47,8 +47,10 @@ def main(folder: Path, packages: Path, listener: int, alive: int) -> None:
     key, lock = "AKIA" + secrets.token_hex(16).upper(), threading.RLock()
     instances = Instances(rack, lock)
     gateway = Gateway(instances, lock, key, folder / "calls.jsonl")
-    cloud = Cloud(rack, instances, gateway, Seeder(instances), lock, _own_clients(key), dict(MAKERS))
-    for service in (site, storage):
+    cloud = Cloud(
+        rack, instances, gateway, Seeder(instances), lock, _own_clients(key), {**resources.MAKERS, **monitoring.MAKERS}
+    )
+    for service in (outside, site, storage):
         service.install(cloud)
     stacks = CloudFormation(cloud.makers, cloud.client, gateway.pages)
 
@@ -61,8 +63,8 @@ def main(folder: Path, packages: Path, listener: int, alive: int) -> None:
     gateway.handlers |= instances.handlers() | stacks.handlers()
     # moto would hold plain HTTP against a policy that demands TLS, and the sandbox has no TLS.
     gateway.handlers["s3", "PutBucketPolicy"] = lambda _: {}
-    gateway.pages[f"/{key}/seed"] = seed
-    gateway.pages[f"/{key}/stacks"] = lambda _: {
+    gateway.pages[gateway.own_page("seed")] = seed
+    gateway.pages[gateway.own_page("stacks")] = lambda _: {
         stack.name: stack.region for stack in stacks.live() if not stack.parent
     }
 

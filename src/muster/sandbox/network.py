@@ -26,6 +26,11 @@ def create(tools: Path) -> None:
     )
 
 
+def adopt(tools: Path, address: str) -> None:
+    """Answer at an address that a cluster file names, too."""
+    _ip(tools, f"address replace {address}/32 dev br0")
+
+
 def plug(tools: Path, pid: int) -> None:
     """Give the network namespace of a process an `eth0` on the bridge."""
     _ip(tools, f"link add v{pid} type veth peer name eth0 netns {pid}", f"link set v{pid} master br0 up")

@@ -19,6 +19,8 @@ class Record(msgspec.Struct, frozen=True, kw_only=True, rename="pascal"):
     version: str = __version__
     target: str
     default_user: str
+    borrowed_zone: str | None = None
+    """The user's own Route 53 zone, if node names are published there."""
 
 
 class Artifact(msgspec.Struct, frozen=True):

@@ -72,6 +72,9 @@ def start_gpus(node: Node) -> None:
         raise BootError("the instance has GPUs, and the image has no NVIDIA driver")
     run("modprobe", "nvidia-uvm")
     run("nvidia-smi", "-pm", "1")
+    # Kernels from 5.12 need no module to let EFA write into a GPU's memory, and their images may have none.
+    if node.setup.gpu_direct and not succeeds("modprobe", "efa_nv_peermem"):
+        log.info("the image has no efa_nv_peermem, so GPUDirect RDMA depends on the kernel's DMA-BUF")
     switches = list(Path("/proc/driver/nvidia-nvswitch/devices").glob("*"))
     # From B200 on, the switches are behind InfiniBand bridges, which only the PCI ids give away.
     bridges = [file for file in Path("/sys/bus/pci/devices").glob("*/device") if file.read_text().strip() == "0x1021"]

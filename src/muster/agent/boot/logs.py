@@ -1,9 +1,90 @@
-"""Logs."""
+"""Sending logs and metrics to CloudWatch, and rotating log files."""
 
 from __future__ import annotations
 
+import json
+from pathlib import Path
+from typing import Any
+
+from muster.agent import layout
 from muster.agent.boot.node import Node
+from muster.agent.boot.system import BootError, log, run, write
+from muster.agent.manifest.monitoring import NAMESPACE, Monitoring
+
+_CLOUDWATCH = Path("/opt/aws/amazon-cloudwatch-agent")
+_CONTROL = _CLOUDWATCH / "bin/amazon-cloudwatch-agent-ctl"
+_HOOK_LOGS = tuple(layout.LOGS / f"{hook}.log" for hook in ("OnNodeStart", "OnNodeConfigured"))
+_SLURM_LOGS = {
+    "head": (layout.FLEET_LOG, layout.SLURMCTLD_LOG, layout.JOB_LOG, Path("/var/log/slurmdbd.log")),
+    "compute": (layout.SLURMD_LOG, layout.GPU_HEALTH_LOG),
+    "login": (),
+}
+_SYSTEM_LOGS = tuple(Path("/var/log", name) for name in ("cloud-init-output.log", "messages", "syslog"))
 
 
 def start(node: Node) -> None:
-    pass
+    monitoring, role = node.manifest.monitoring, node.launch.role
+    if monitoring.rotation:
+        write("/etc/logrotate.d/muster", rotation(role))
+    if not (configuration := cloudwatch(monitoring, role)):
+        return
+    if not _CONTROL.exists():
+        raise BootError(f"the image lacks the CloudWatch agent, {_CONTROL}; install it, or turn Monitoring off")
+    if proxy := node.launch.proxy:
+        settings = {"http_proxy": proxy, "https_proxy": proxy, "no_proxy": layout.NO_PROXY}
+        lines = "".join(f"{key} = {json.dumps(value)}\n" for key, value in settings.items())
+        write(_CLOUDWATCH / "etc/common-config.toml", f"[proxy]\n{lines}")
+    # Its own service starts it after a reboot.
+    if node.first_boot:
+        write("/etc/muster/cloudwatch.json", json.dumps(configuration, indent=1))
+        run(_CONTROL, "-a", "fetch-config", "-m", "ec2", "-c", "file:/etc/muster/cloudwatch.json", "-s")
+
+
+def _own_files(role: str) -> list[Path]:
+    return [layout.BOOT_LOG, *_HOOK_LOGS, *_SLURM_LOGS[role]]
+
+
+def rotation(role: str) -> str:
+    # Copying spares telling each writer to reopen its file.
+    settings = ("size 50M", "rotate 10", "compress", "missingok", "copytruncate", "su root root")
+    return " ".join(map(str, _own_files(role))) + " {\n" + "".join(f"  {line}\n" for line in settings) + "}\n"
+
+
+def cloudwatch(monitoring: Monitoring, role: str) -> dict[str, Any]:
+    """The CloudWatch agent's configuration. Only the head node is sampled, since sampling disturbs MPI jobs."""
+    sections: dict[str, Any] = {}
+    if monitoring.log_group:
+        streams = [
+            {
+                "file_path": str(file),
+                "log_group_name": monitoring.log_group,
+                "log_stream_name": f"{{hostname}}.{{instance_id}}.{file.stem}",
+            }
+            for file in (*_own_files(role), *_SYSTEM_LOGS)
+        ]
+        sections["logs"] = {"logs_collected": {"files": {"collect_list": streams}}}
+    if monitoring.head_metrics and role == "head":
+        sections["metrics"] = {
+            "namespace": NAMESPACE,
+            "append_dimensions": {"InstanceId": "${aws:InstanceId}"},
+            "aggregation_dimensions": [["InstanceId"]],
+            "metrics_collected": {
+                "mem": {"measurement": ["mem_used_percent"]},
+                "disk": {"measurement": ["disk_used_percent"], "resources": ["/"]},
+            },
+        }
+    return sections
+
+
+def report_startup_time(node: Node) -> None:
+    if not (node.first_boot and node.manifest.monitoring.startup_metric):
+        return
+    from botocore.exceptions import BotoCoreError, ClientError
+
+    seconds = float(Path("/proc/uptime").read_text().split()[0])
+    dimensions = [{"Name": "Cluster", "Value": node.manifest.cluster}, {"Name": "Group", "Value": node.launch.group}]
+    datum = {"MetricName": "StartupTime", "Dimensions": dimensions, "Value": seconds, "Unit": "Seconds"}
+    try:
+        node.client("cloudwatch").put_metric_data(Namespace=NAMESPACE, MetricData=[datum])
+    except (BotoCoreError, ClientError) as fault:
+        log.warning("could not report the start-up time: %s", fault)

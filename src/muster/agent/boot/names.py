@@ -21,6 +21,9 @@ def take_slurm_name(node: Node) -> None:
     name = wait_for(lambda: _assigned(node.instance_id), _ASSIGNMENT_SECONDS)
     if not name:
         raise BootError(f"the head node did not give {node.instance_id} a Slurm node in {_ASSIGNMENT_SECONDS} s")
+    write(layout.SLURMD_SETTINGS, f"NODE={name}\n")
+    if node.manifest.ec2_hostnames:
+        return
     run("hostnamectl", "set-hostname", name)
     write("/etc/cloud/cloud.cfg.d/90-muster.cfg", "preserve_hostname: true\n")
     full = f"{name}.{node.manifest.dns.domain} " if node.manifest.dns else ""

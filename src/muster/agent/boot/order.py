@@ -8,11 +8,14 @@ from muster.agent.boot import (
     access,
     actions,
     cfnconfig,
+    gpu_health,
     hardware,
     logs,
     munge,
     names,
+    packages,
     probe,
+    proxy,
     services,
     shares,
     slurm,
@@ -23,6 +26,7 @@ from muster.agent.boot.node import Node
 _FIRST = (probe.check_image, services.boot_again_after_reboot)
 _SYSTEM = (
     cfnconfig.write,
+    proxy.tell_the_system,
     logs.start,
     storage.mount_home,
     hardware.tune,
@@ -31,7 +35,14 @@ _SYSTEM = (
     access.trust_cluster_hosts,
     names.search_cluster_domain,
 )
-_SOFTWARE = (actions.on_node_start, hardware.start_gpus, storage.mount_rest, munge.start)
+_SOFTWARE = (
+    actions.on_node_start,
+    hardware.start_gpus,
+    gpu_health.prepare,
+    packages.install,
+    storage.mount_rest,
+    munge.start,
+)
 
 STEPS: dict[str, tuple[Callable[[Node], None], ...]] = {
     "head": (
@@ -56,5 +67,6 @@ STEPS: dict[str, tuple[Callable[[Node], None], ...]] = {
         actions.on_node_configured,
         slurm.start_daemon,
         slurm.watch_head_node,
+        logs.report_startup_time,
     ),
 }

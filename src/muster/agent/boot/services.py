@@ -15,8 +15,14 @@ _SERVICES = {
     "muster-fleet": (f"ExecStart={layout.AGENT} fleet run", "Restart=always", "RestartSec=2"),
     "muster-watch": (f"ExecStart={layout.AGENT} fleet watch", "Restart=on-failure", "RestartSec=60"),
     "slurmctld": (f"ExecStart={layout.SLURM}/sbin/slurmctld -D", "Restart=on-failure", "RestartSec=5", *_LIMITS),
-    # The node's host name is its Slurm name. Stopping slurmd must not kill the jobs that it started.
-    "slurmd": (f"ExecStart={layout.SLURM}/sbin/slurmd -D", "KillMode=process", "Delegate=yes", *_LIMITS),
+    # Stopping slurmd must not kill the jobs that it started.
+    "slurmd": (
+        f"EnvironmentFile={layout.SLURMD_SETTINGS}",
+        f"ExecStart={layout.SLURM}/sbin/slurmd -D -N $NODE",
+        "KillMode=process",
+        "Delegate=yes",
+        *_LIMITS,
+    ),
 }
 
 

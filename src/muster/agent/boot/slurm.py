@@ -6,7 +6,7 @@ import socket
 from pathlib import Path
 
 from muster.agent import layout
-from muster.agent.boot import services
+from muster.agent.boot import actions, services
 from muster.agent.boot.node import Node
 from muster.agent.boot.system import BootError, directory, succeeds, tail, wait_for, write
 from muster.agent.fleet import hooks, status
@@ -20,6 +20,8 @@ def configure(node: Node) -> None:
     if node.first_boot:
         for name, text in node.manifest.slurm_files.items():
             write(layout.SLURM_ETC / name, text)
+        if url := node.manifest.slurm_include:
+            write(layout.SLURM_ETC / "custom.conf", actions.download(node, url, "the Slurm settings"))
         for kind in ("prolog", "epilog"):
             # Slurm fails a job if the pattern for these matches nothing.
             write(layout.SLURM_ETC / f"scripts/{kind}.d/90_nothing", "#!/bin/sh\n", 0o755)

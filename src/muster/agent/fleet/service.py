@@ -44,7 +44,13 @@ def _serve_manifest(bell: hooks.Bell) -> None:
     version = layout.MANIFEST.stat().st_mtime_ns
     manifest = codec.loads(Manifest, layout.MANIFEST.read_text())
     log.info("running the fleet of %s", manifest.cluster)
-    daemon = Daemon(manifest, Slurm(), lambda service: _client(service, manifest.region), time.time, Path("/"))
+    daemon = Daemon(
+        manifest,
+        Slurm(ec2_hostnames=manifest.ec2_hostnames),
+        lambda service: _client(service, manifest.region),
+        time.time,
+        Path("/"),
+    )
     rung, latest = False, time.time()
     while layout.MANIFEST.stat().st_mtime_ns == version and time.time() >= latest - timing.RECHECK:
         latest = time.time()

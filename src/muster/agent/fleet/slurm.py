@@ -50,8 +50,8 @@ def run(arguments: Sequence[str]) -> str:
 
 
 class Slurm:
-    def __init__(self, run: Callable[[Sequence[str]], str] = run) -> None:
-        self._run = run
+    def __init__(self, run: Callable[[Sequence[str]], str] = run, *, ec2_hostnames: bool = False) -> None:
+        self._run, self._ec2_hostnames = run, ec2_hostnames
 
     def nodes(self) -> dict[str, Node]:
         # Not --oneliner: a reason or a comment is free text, and only a line's end shows where it stops.
@@ -77,7 +77,10 @@ class Slurm:
     def set_addresses(self, action: SetAddresses) -> None:
         for batch in _batches(list(action.addresses)):
             names, addresses = ",".join(batch), ",".join(action.addresses[name] for name in batch)
-            self._update(f"NodeName={names}", f"NodeAddr={addresses}", f"NodeHostname={names}")
+            hosts = re.sub(r"\d+(\.\d+){3}", lambda it: "ip-" + it[0].replace(".", "-"), addresses)
+            self._update(
+                f"NodeName={names}", f"NodeAddr={addresses}", f"NodeHostname={hosts if self._ec2_hostnames else names}"
+            )
 
     def set_partition(self, action: SetPartition) -> None:
         self._update(f"PartitionName={action.name}", f"State={action.state}")

@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 
 from muster.agent.manifest.fleet import Fleet
+from muster.agent.manifest.monitoring import Monitoring
 from muster.agent.manifest.nodes import NodeSetup
 from muster.agent.manifest.site import Site
 from muster.agent.manifest.storage import Storage
@@ -41,6 +42,12 @@ class Manifest:
     """By `Launch.group`."""
     storage: Storage = field(default_factory=Storage)
     site: Site = field(default_factory=Site)
+    monitoring: Monitoring = field(default_factory=Monitoring)
+    ec2_hostnames: bool = False
+    """Compute nodes keep the host names that EC2 gives them, rather than take their names in Slurm."""
+    slurm_include: str = ""
+    """The address of the file that slurm.conf includes as `custom.conf`."""
+    packages: tuple[str, ...] = ()
     cluster_file: str = ""
     """The cluster as YAML, for users' scripts to read."""
     format: int = FORMAT

@@ -21,6 +21,8 @@ class NodeSetup:
     """CPUs, as Slurm counts them."""
     efa: bool = False
     gpus: int = 0
+    gpu_direct: bool = False
+    gpu_health_check: bool = False
     scratch_dir: str = "/scratch"
     metadata_users: tuple[str, ...] = ()
     """If any, the only users who may read instance metadata, and so take on the node's role."""

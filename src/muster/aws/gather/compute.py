@@ -155,7 +155,10 @@ def launch_template(aws: Clients, key: str) -> LaunchTemplate | None:
     id, _, version = key.rpartition(":")
     found = aws("ec2").describe_launch_template_versions(LaunchTemplateId=id, Versions=[version])
     versions = found["LaunchTemplateVersions"]
-    return LaunchTemplate(settings=tuple(versions[0].get("LaunchTemplateData", ()))) if versions else None
+    if not versions:
+        return None
+    data = versions[0].get("LaunchTemplateData", {})
+    return LaunchTemplate(settings=tuple(data), interfaces=tuple(data.get("NetworkInterfaces", ())))
 
 
 def quota(aws: Clients, code: str) -> int:

@@ -22,6 +22,11 @@ def instance_profile(aws: Clients, arn: str) -> bool:
     return "InstanceProfile" in aws("iam").get_instance_profile(InstanceProfileName=arn.rpartition("/")[2])
 
 
+def profile_role(aws: Clients, arn: str) -> str:
+    roles = aws("iam").get_instance_profile(InstanceProfileName=arn.rpartition("/")[2])["InstanceProfile"]["Roles"]
+    return str(roles[0]["Arn"]) if roles else ""
+
+
 def kms_key(aws: Clients, id: str) -> KmsKey:
     key = aws("kms").describe_key(KeyId=id)["KeyMetadata"]
     return KmsKey(state=key["KeyState"], symmetric=key.get("KeySpec", "SYMMETRIC_DEFAULT") == "SYMMETRIC_DEFAULT")

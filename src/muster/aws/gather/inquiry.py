@@ -63,6 +63,7 @@ def _lookups(blueprint: Blueprint) -> dict[str, _Lookup]:
         "urls": _singly(storage.url),
         "policies": _singly(identity.policy),
         "roles": _singly(identity.role),
+        "profile_roles": _singly(identity.profile_role),
         "instance_profiles": _singly(identity.instance_profile),
         "kms_keys": _singly(identity.kms_key),
         "secrets": _singly(identity.secret),

@@ -53,6 +53,9 @@ def _follow_ups(blueprint: Blueprint, facts: Facts) -> Questions:
         address and address.used_by for address in facts.elastic_ips.values()
     )
     return {
+        "profile_roles": [
+            arn for queue in blueprint.queues if facts.instance_profiles.get(arn := queue.iam.instance_profile or "")
+        ],
         "vpcs": vpc,
         "vpc_dns": vpc,
         "egress": [id for id, subnet in facts.subnets.items() if subnet and subnet.vpc == blueprint.vpc_id],

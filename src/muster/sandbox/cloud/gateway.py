@@ -33,8 +33,14 @@ class Gateway:
         self.handlers: Handlers = {}
         self.pages: dict[str, Callable[[Request], Json]] = {}
         """Plain JSON endpoints, by a path that is hard to guess."""
+        self.public: set[str] = set()
+        """The ARNs of objects that anyone may read."""
         self._instances, self._lock, self._owner_key, self._audit = instances, lock, owner_key, audit
         self._moto = DomainDispatcherApplication(create_backend_app)
+
+    def own_page(self, name: str) -> str:
+        """The path at which `Sandbox.ask` reaches a page."""
+        return f"/{self._owner_key}/{name}"
 
     def __call__(self, environ: dict[str, Any], start_response: Any) -> Iterable[bytes]:
         request = Request(environ)
@@ -81,6 +87,8 @@ class Gateway:
 
     def _authorize(self, call: Call, node: Machine) -> None:
         missing = permissions.refused(call, node.launch.role)
+        if missing and missing.action == "s3:GetObject" and missing.resource in self.public:
+            missing = None
         entry = {"instance": node.record.id, "role": node.launch.role, "action": f"{call.service}:{call.operation}"}
         with self._audit.open("a") as audit:
             print(json.dumps(entry | {"denied": missing and f"{missing.action} on {missing.resource}"}), file=audit)

@@ -50,6 +50,11 @@ def needs(call: Call) -> Iterator[Request]:
             f"{action}RecordTypes": [record["Type"] for record in records],
         }
         yield Request(action, arn("route53", region, f"hostedzone/{asked['HostedZoneId']}", account=""), context)
+    elif call.service == "logs" and "logGroupName" in asked:
+        stream = asked.get("logStreamName", "")
+        yield Request(action, arn("logs", region, f"log-group:{asked['logGroupName']}:log-stream:{stream}"))
+    elif action == "monitoring:PutMetricData":
+        yield Request("cloudwatch:PutMetricData", "*", {"cloudwatch:namespace": asked["Namespace"]})
     elif call.service == "cloudformation" and "StackName" in asked:
         # The agent names a stack by its id, which is its ARN.
         yield Request(action, asked["StackName"])

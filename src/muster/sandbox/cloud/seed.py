@@ -29,6 +29,9 @@ class Wishes(msgspec.Struct, frozen=True):
     """As `muster.blueprint.references` gives them."""
     spreads: list[list[str]]
     """Sets of subnets that must lie in different zones."""
+    proxies: list[str]
+    maps: dict[str, str]
+    """Local paths by the addresses that they stand for."""
     cluster: dict[str, Any]
     """The file, without the keys that have their default value."""
 
@@ -45,6 +48,8 @@ class Seeder:
             "security_groups": self._security_group,
             "key_pairs": lambda wishes, name: backend("ec2", wishes.region).create_key_pair(name, "ed25519", {}),
             "elastic_ips": lambda wishes, name: backend("ec2", wishes.region).allocate_address("vpc", address=name),
+            "hosted_zones": self._hosted_zone,
+            "launch_templates": _launch_template,
             "buckets": _bucket,
             "policies": _policy,
             "roles": _role,
@@ -96,6 +101,11 @@ class Seeder:
         for allow in (ec2.authorize_security_group_ingress, ec2.authorize_security_group_egress):
             allow(name, "-1", None, None, [{"CidrIp": vpc.cidr_block}], source_groups=[{"GroupId": name}])
 
+    def _hosted_zone(self, wishes: Wishes, name: str) -> None:
+        with mock.patch("moto.route53.models.create_route53_zone_id", return_value=name):
+            place = {"vpcid": self.vpc(wishes.region).id, "vpcregion": wishes.region}
+            backend("route53", wishes.region).create_hosted_zone("site.internal.", True, name, **place)
+
     def _image(self, wishes: Wishes, name: str, title: str) -> None:
         ec2, system = backend("ec2", wishes.region), SYSTEMS[wishes.system]
         built = {"parallelcluster:os": system.name, "parallelcluster:version": IMAGE_RELEASE}
@@ -114,6 +124,16 @@ class Seeder:
             public=name != title,
         )
         self._instances.default_users[name] = system.default_user
+
+
+def _launch_template(wishes: Wishes, key: str) -> None:
+    ec2, (name, _, version) = backend("ec2", wishes.region), key.partition(":")
+    data = {"NetworkInterfaces": [{"DeviceIndex": 0, "Description": f"From {name}"}]}
+    if name not in ec2.launch_templates:
+        with mock.patch("moto.ec2.models.launch_templates.random_launch_template_id", return_value=name):
+            ec2.create_launch_template(name, "", data, {})
+    while len(ec2.launch_templates[name].versions) < int(version):
+        ec2.launch_templates[name].create_version(data, "")
 
 
 def _bucket(wishes: Wishes, name: str) -> None:

@@ -23,7 +23,7 @@ _FOLDERS = (
 )
 _LINKS = {
     NODE_PYTHON: "/usr/bin/python3",
-    "etc/slurm/head.conf": "/opt/slurm/etc/head.conf",
+    **{f"etc/slurm/{name}": f"/opt/slurm/etc/{name}" for name in ("head.conf", "custom.conf")},
     "etc/mtab": "/proc/self/mounts",
     "etc/profile": "/usr/share/base-files/profile",
     "etc/systemd/system/multi-user.target.wants/ssh.service": "/usr/lib/systemd/system/ssh.service",

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 
 from muster.blueprint import Blueprint, Iam
-from muster.targets.pieces.template import Json, Template, Value, arn, given, join, ref
+from muster.targets.pieces.template import STACK_SUFFIX, Json, Template, Value, arn, given, join, ref
 
 
 def allow(sid: str, actions: Sequence[str], resources: Sequence[Value], condition: Json | None = None) -> Json:
@@ -50,8 +50,7 @@ def _name(blueprint: Blueprint, owner: str) -> Value | None:
     start = (blueprint.spec.iam.resource_prefix or "").rpartition("/")[2]
     if not start:
         return None
-    unique = {"Fn::Select": [4, {"Fn::Split": ["-", {"Fn::Select": [2, {"Fn::Split": ["/", ref("AWS::StackId")]}]}]}]}
-    return join(f"{start}{blueprint.name}-{owner}"[:51] + "-", unique)
+    return join(f"{start}{blueprint.name}-{owner}"[:51] + "-", STACK_SUFFIX)
 
 
 def _document(statements: Sequence[Json]) -> Json:

@@ -7,10 +7,15 @@ import hashlib
 import re
 from collections.abc import Mapping
 from typing import Any
+from urllib.parse import quote
 
 Json = dict[str, Any]
 Value = str | Json
 """A string, or a function that comes to one."""
+
+_STACK_UUID = {"Fn::Select": [2, {"Fn::Split": ["/", {"Ref": "AWS::StackId"}]}]}
+STACK_SUFFIX: Json = {"Fn::Select": [4, {"Fn::Split": ["-", _STACK_UUID]}]}
+"""Twelve characters that no other stack has, for a name that must be unique."""
 
 
 class Template:
@@ -93,6 +98,14 @@ def arn(service: str, *resource: Value, region: bool = True, account: bool = Tru
     return (
         {"Fn::Sub": start + rest} if isinstance(rest, str) and "$" not in rest else join({"Fn::Sub": start}, *resource)
     )
+
+
+def s3_url(address: str) -> Value:
+    """CloudFormation takes a template's address only as https."""
+    if not address.startswith("s3://"):
+        return address
+    bucket, _, key = address.removeprefix("s3://").partition("/")
+    return join(f"https://{bucket}.s3.", ref("AWS::Region"), ".", ref("AWS::URLSuffix"), f"/{quote(key)}")
 
 
 def tag_list(tags: Mapping[str, str]) -> list[Json]:

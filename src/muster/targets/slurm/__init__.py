@@ -7,7 +7,8 @@ from muster.blueprint import Blueprint
 from muster.facts import Facts
 from muster.targets.bundle import TEMPLATE, Artifact, Bundle, Record
 from muster.targets.pieces.firewall import add_security_groups
-from muster.targets.slurm import conf, head, manifest, names, queues, site, storage
+from muster.targets.pieces.template import s3_url
+from muster.targets.slurm import conf, head, manifest, monitoring, names, queues, site, storage
 from muster.targets.slurm.draft import Draft
 from muster.targets.slurm.support import unsupported
 
@@ -17,18 +18,24 @@ __all__ = ["build", "unsupported"]
 def build(blueprint: Blueprint, facts: Facts) -> Bundle:
     """The blueprint must have no error finding, from the rules or from `unsupported`."""
     draft = Draft(blueprint, facts)
-    record = Record(target="slurm", default_user=blueprint.default_user)
+    zone = blueprint.spec.scheduling.slurm_settings.dns.hosted_zone_id
+    record = Record(target="slurm", default_user=blueprint.default_user, borrowed_zone=zone)
     draft.template.metadata["Muster"] = msgspec.to_builtins(record)
     if not all(group.security_groups for group in blueprint.groups):
         draft.before_boot += add_security_groups(draft.template, blueprint, draft.vpc)
     head.add_address(draft)
     dns = names.add_zone(draft)
+    watched = monitoring.add(draft)
     shared = storage.add(draft)
     people = site.add(draft)
     for queue in blueprint.queues:
         queues.add_queue(draft, queue)
     slurm_files = conf.files(blueprint, draft.slurm_settings)
-    head.add_node(draft, draft.attach("manifest.json", manifest.encode(draft, dns, shared, people, slurm_files)))
+    head.add_node(
+        draft, draft.attach("manifest.json", manifest.encode(draft, dns, watched, shared, people, slurm_files))
+    )
+    if url := blueprint.spec.additional_resources:
+        draft.nest_url("AdditionalResources", s3_url(url))
     template = draft.template.as_json()
     return Bundle(
         cluster=blueprint.name,

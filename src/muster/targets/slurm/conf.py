@@ -22,6 +22,8 @@ def files(blueprint: Blueprint, further: Mapping[str, str]) -> dict[str, str]:
         "gres.conf": [line for group in blueprint.compute_groups for line in _gres(group)],
         "cgroup.conf": [_line({key: value}) for key, value in cgroup.items()],
     }
+    if blueprint.spec.scheduling.slurm_settings.custom_slurm_settings_include_file:
+        contents["custom.conf"] = ["# The head node puts the CustomSlurmSettingsIncludeFile here when it boots."]
     header = f"# Written by Muster for the cluster {blueprint.name}."
     return {name: "\n".join([header, *lines, ""]) for name, lines in contents.items()}
 
@@ -48,6 +50,8 @@ def _slurm_conf(blueprint: Blueprint, further: Mapping[str, str]) -> Iterator[st
         yield ""
         yield from _queue(queue, default=queue is blueprint.queues[0])
     yield from (_line(_kind_first(entry)) for entry in whole_lines if _kind(entry) != "nodename")
+    if blueprint.spec.scheduling.slurm_settings.custom_slurm_settings_include_file:
+        yield "Include custom.conf"
 
 
 def _settings(blueprint: Blueprint) -> dict[str, str]:

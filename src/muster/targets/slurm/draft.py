@@ -71,7 +71,10 @@ class Draft:
     def nest(self, logical_id: str, file: str, child: Nested) -> None:
         self.artifacts.append(artifact := Artifact.of_template(self.blueprint.name, file, child.as_json()))
         host = {"Fn::Sub": f"https://${{{BUCKET_PARAMETER}}}.s3.${{AWS::Region}}.${{AWS::URLSuffix}}/{artifact.key}"}
-        properties = {"TemplateURL": host, "Parameters": child.arguments or None}
+        self.nest_url(logical_id, host, child.arguments)
+
+    def nest_url(self, logical_id: str, url: Value, arguments: dict[str, Value] | None = None) -> None:
+        properties = {"TemplateURL": url, "Parameters": arguments or None}
         self.template.add(
             logical_id, "CloudFormation::Stack", properties, DeletionPolicy="Delete", UpdateReplacePolicy="Delete"
         )
@@ -84,13 +87,22 @@ class Draft:
     def image(self, group: NodeGroup) -> Value:
         if group.image.root_gib is None:
             self.assumptions[f"the root device of {group.image.id or 'the image'} is {group.image.root_device}"] = None
-        system = self.blueprint.system
-        wanted = system.image_pattern(self.blueprint.architecture or "*") if system else ""
-        return group.image.id or self._unknown("ImageId", "AWS::EC2::Image::Id", f"Amazon's newest image {wanted}")
+        system, filters = self.blueprint.system, self.blueprint.spec.dev_settings.ami_search_filters
+        name = system.image_pattern(self.blueprint.architecture or "*", filters.name_prefix or "") if system else ""
+        wanted = " ".join(
+            [name, f"of {filters.owner or 'amazon'}", *(f"tagged {it.key}={it.value}" for it in filters.tags)]
+        )
+        return group.image.id or self._unknown("ImageId", "AWS::EC2::Image::Id", f"the newest image {wanted}")
 
     def allocation(self, address: str) -> Value:
         found = self.facts.elastic_ips.get(address)
         return found.allocation_id if found else self._unknown("AllocationId", "String", f"the allocation of {address}")
+
+    def domain_of(self, zone: str) -> Value:
+        found = self.facts.hosted_zones.get(zone)
+        return (
+            found.domain if found else self._unknown("ZoneDomain", "String", f"the domain of {zone}, with no final dot")
+        )
 
     def role_of(self, profile: str) -> Value:
         name = f"RoleOf{logical_name(profile.rpartition('/')[2])}"

@@ -5,6 +5,7 @@ import yaml
 
 from muster.agent.manifest import Dns, Manifest, codec
 from muster.agent.manifest.fleet import Fleet, Group
+from muster.agent.manifest.monitoring import Monitoring
 from muster.agent.manifest.nodes import NodeSetup, Script
 from muster.agent.manifest.site import Site
 from muster.agent.manifest.storage import Storage
@@ -15,9 +16,11 @@ from muster.targets.slurm.draft import HEAD_ADDRESS, Draft
 from muster.targets.slurm.queues import launch_template_name
 
 
-def encode(draft: Draft, dns: Dns | None, storage: Storage, site: Site, slurm_files: dict[str, str]) -> bytes:
+def encode(
+    draft: Draft, dns: Dns | None, monitoring: Monitoring, storage: Storage, site: Site, slurm_files: dict[str, str]
+) -> bytes:
     blueprint = draft.blueprint
-    timeouts = blueprint.spec.dev_settings.timeouts
+    timeouts, slurm = blueprint.spec.dev_settings.timeouts, blueprint.spec.scheduling.slurm_settings
     manifest = Manifest(
         cluster=blueprint.name,
         region=draft.defer("Region", ref("AWS::Region")),
@@ -27,6 +30,12 @@ def encode(draft: Draft, dns: Dns | None, storage: Storage, site: Site, slurm_fi
         head=_setup(blueprint, blueprint.head),
         compute={group.key: _setup(blueprint, group) for group in blueprint.compute_groups},
         login={pool.key: _setup(blueprint, pool) for pool in blueprint.login_pools},
+        monitoring=monitoring,
+        ec2_hostnames=slurm.dns.use_ec2_hostnames,
+        slurm_include=slurm.custom_slurm_settings_include_file or "",
+        packages=("intel-hpc-platform-*",)
+        if blueprint.spec.additional_packages.intel_software.intel_hpc_platform
+        else (),
         storage=storage,
         site=site,
         fleet=Fleet(
@@ -58,6 +67,8 @@ def _setup(blueprint: Blueprint, group: NodeGroup) -> NodeSetup:
         slots=min((it.vcpus if group.multithreading else it.cores for it in group.hardware), default=0),
         efa=group.efa,
         gpus=min((hardware.nvidia_gpus for hardware in group.hardware), default=0),
+        gpu_direct=isinstance(group, ComputeGroup) and group.spec.efa.gdr_support,
+        gpu_health_check=isinstance(group, ComputeGroup) and group.slurm.gpu_health_check and group.slurm.gpus > 0,
         scratch_dir=group.scratch_dir,
         metadata_users=administrators if secured else (),
         on_start=tuple(Script(script.url, script.args) for script in group.actions.on_start),

@@ -1,55 +1,55 @@
-"""What this target cannot honour. It is refused, never ignored."""
+"""What this target cannot honour. It is reported, never ignored."""
 
 from collections.abc import Iterator
 from typing import Any
 
 import msgspec
 
+from muster import spec
 from muster.blueprint import Blueprint
-from muster.findings import Finding, KeyPath, error, format_path
+from muster.facts import Facts
+from muster.findings import Finding, KeyPath, error, format_path, note
 from muster.targets.slurm import site, storage
 
 RULE = "not-supported"
 
-_QUEUE = ("Scheduling", "SlurmQueues", "*")
-_RESOURCE = (*_QUEUE, "ComputeResources", "*")
-_SLURM = ("Scheduling", "SlurmSettings")
-_NOT_YET: tuple[KeyPath, ...] = (
-    *storage.NOT_YET,
-    *site.NOT_YET,
-    ("HeadNode", "Networking", "Proxy"),
-    (*_QUEUE, "Networking", "Proxy"),
-    (*_QUEUE, "HealthChecks"),
-    (*_RESOURCE, "HealthChecks"),
-    (*_RESOURCE, "LaunchTemplateOverrides"),
-    (*_SLURM, "CustomSlurmSettingsIncludeFile"),
-    (*_SLURM, "Dns", "HostedZoneId"),
-    (*_SLURM, "Dns", "UseEc2Hostnames"),
-    ("Monitoring", "Logs"),
-    ("AdditionalResources",),
-    ("AdditionalPackages",),
-    ("DeploymentSettings", "LambdaFunctionsVpcConfig"),
-    ("Iam", "Roles"),
-    *(("DevSettings", key) for key in ("Cookbook", "NodePackage", "AwsBatchCliPackage", "ClusterTemplate")),
-    ("DevSettings", "ComputeStartupTimeMetricEnabled"),
-)
+
+def unsupported(blueprint: Blueprint, facts: Facts) -> Iterator[Finding]:
+    for found in _unsupported(blueprint, facts):
+        yield msgspec.structs.replace(found, rule=RULE)
 
 
-def unsupported(blueprint: Blueprint) -> Iterator[Finding]:
-    if blueprint.spec.scheduling.scheduler != "slurm":
+def _unsupported(blueprint: Blueprint, facts: Facts) -> Iterator[Finding]:
+    scheduling = blueprint.spec.scheduling
+    if scheduling.scheduler != "slurm":
         fix = "use `Scheduler: slurm` with SlurmQueues"
-        yield error(("Scheduling", "Scheduler"), "Muster cannot deploy on AWS Batch yet", fix=fix, rule=RULE)
+        yield error(("Scheduling", "Scheduler"), "Muster cannot deploy on AWS Batch yet", fix=fix)
         return
+    if scheduling.slurm_settings.queue_update_strategy != spec.SlurmSettings().queue_update_strategy:
+        message = "QueueUpdateStrategy governs updates, and Muster cannot update a cluster yet"
+        yield note(("Scheduling", "SlurmSettings", "QueueUpdateStrategy"), message, fix="nothing; it does no harm")
     written = msgspec.to_builtins(blueprint.spec)
-    for pattern in _NOT_YET:
+    for pattern in (*storage.NOT_YET, *site.NOT_YET):
         for path in _matches(written, pattern):
-            message = f"Muster reads {format_path(path)}, but cannot deploy it yet"
-            yield error(path, message, fix="remove it to deploy without it", rule=RULE)
+            yield error(path, f"Muster reads {format_path(path)}, but cannot deploy it yet", fix="remove it")
+    yield from _needing_the_account(blueprint, facts)
+    for group in blueprint.groups:
+        if group.proxy and "@" in group.proxy:
+            path = (*group.section_path, "Networking", "Proxy", "HttpProxyAddress")
+            message = "the proxy's password would be in user data, which anyone who can list instances can read"
+            yield error(path, message, fix="let the proxy admit the VPC's addresses, and remove the password")
+
+
+def _needing_the_account(blueprint: Blueprint, facts: Facts) -> Iterator[Finding]:
+    fix = "check the permissions of your login" if facts.online else "add --online, so that EC2 is asked"
     for group in blueprint.compute_groups:
         if not group.hardware or len(group.hardware) < len(group.instance_types):
             path = next((choice.path for choice in group.instance_types if not choice.hardware), group.path)
-            message = "Slurm must be told the CPUs and memory of these nodes, and their instance type is not known"
-            yield error(path, message, fix="add --online, so that EC2 is asked", rule=RULE)
+            yield error(path, "Slurm must be told the CPUs and memory of these nodes, and they are not known", fix=fix)
+        own = group.spec.launch_template_overrides
+        if own and not facts.launch_templates.get(f"{own.launch_template_id}:{own.version}"):
+            message = f"the network interfaces of {own.launch_template_id} go into the template, and they are not known"
+            yield error((*group.path, "LaunchTemplateOverrides"), message, fix=fix)
 
 
 def _matches(node: Any, pattern: KeyPath, path: KeyPath = ()) -> Iterator[KeyPath]:

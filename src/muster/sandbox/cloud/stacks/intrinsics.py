@@ -5,7 +5,26 @@ import re
 from collections.abc import Callable, Iterator
 from typing import Any
 
+import yaml
+
 _VARIABLE = re.compile(r"\$\{([^}]*)\}")
+
+
+def read_yaml(text: str | bytes) -> Any:
+    """A template in YAML, with `!Ref` and its like written out in full."""
+
+    def plain(node: yaml.Node) -> Any:
+        if isinstance(node, yaml.MappingNode):
+            value: Any = {key.value: plain(item) for key, item in node.value}
+        elif isinstance(node, yaml.SequenceNode):
+            value = [plain(item) for item in node.value]
+        else:
+            value = yaml.safe_load(node.value) if node.tag.endswith((":int", ":bool", ":float")) else node.value
+        if node.tag == "!GetAtt" and isinstance(value, str):
+            value = value.split(".", 1)
+        return {node.tag.replace("!", "Fn::").replace("Fn::Ref", "Ref"): value} if node.tag[0] == "!" else value
+
+    return plain(yaml.compose(text, yaml.SafeLoader))
 
 
 def references(node: Any) -> Iterator[str]:

@@ -1,12 +1,13 @@
 """CloudFormation's calls, and the resource types that are its own: nested stacks and wait conditions."""
 
 import json
+import re
 import secrets
 import threading
 import time
 from collections.abc import Callable
 from typing import Any
-from urllib.parse import unquote, urlsplit
+from urllib.parse import unquote
 
 from moto.core.request import Request
 
@@ -16,6 +17,16 @@ from muster.sandbox.cloud.stacks.stack import STACK, Made, Makers, Order, Stack,
 
 _EVENTS_PER_PAGE = 100
 _SIGNAL_BYTES = 4096
+
+
+def s3_address(url: str) -> tuple[str, str] | None:
+    """The bucket and key, in any of the ways in which S3's addresses are written."""
+    if url.startswith("s3://"):
+        bucket, _, key = url.removeprefix("s3://").partition("/")
+        return bucket, key
+    found = re.fullmatch(r"https://(?:([^/]+)\.)?s3[.-][^/]+/([^?]*).*", url)
+    bucket, _, key = unquote("/".join(filter(None, found.groups())) if found else "").partition("/")
+    return (bucket, key) if key else None
 
 
 class CloudFormation:
@@ -59,8 +70,10 @@ class CloudFormation:
     def _template(self, region: str, asked: Json) -> Json:
         if "TemplateURL" not in asked:
             return read_template(asked["TemplateBody"])
-        url = urlsplit(asked["TemplateURL"])
-        stored = backend("s3", region).get_object(url.netloc.partition(".s3.")[0], unquote(url.path[1:]))
+        address = s3_address(asked["TemplateURL"])
+        if not address:
+            raise ValueError("TemplateURL must be a supported URL.")
+        stored = backend("s3", region).get_object(*address)
         if not stored:
             raise ValueError("S3 error: The specified key does not exist.")
         return read_template(stored.value)

@@ -182,7 +182,10 @@ class Stack:
 
 def read_template(text: str | bytes) -> Json:
     """Parse a template, and hold it to CloudFormation's quotas."""
-    template: Json = json.loads(text)
+    try:
+        template: Json = json.loads(text)
+    except ValueError:
+        template = dict(intrinsics.read_yaml(text))
     for section, most in (("Resources", 500), ("Parameters", 200), ("Outputs", 200)):
         if len(template.get(section, ())) > most:
             raise ValueError(f"Template format error: Number of {section.lower()} exceeds the maximum allowed, {most}")

@@ -2,6 +2,7 @@
 # Stands in for systemd as process 1 and for cloud-init. Its output is the instance's console.
 trap 'exit 0' USR1 # poweroff
 trap 'exit 3' USR2 # reboot
+ip -batch /.sandbox/routes
 first_boot() {
   ssh-keygen -q -t ed25519 -N '' -f /etc/ssh/ssh_host_ed25519_key
   systemctl boot

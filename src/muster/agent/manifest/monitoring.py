@@ -1,0 +1,17 @@
+"""Where a node's logs and metrics go."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+NAMESPACE = "Muster"
+
+
+@dataclass(frozen=True)
+class Monitoring:
+    log_group: str = ""
+    """In CloudWatch; empty if logs are not sent."""
+    rotation: bool = False
+    head_metrics: bool = False
+    """Memory and disk use, which EC2 cannot see."""
+    startup_metric: bool = False

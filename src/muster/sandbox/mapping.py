@@ -1,0 +1,29 @@
+"""`--map URL=PATH`: which local file stands for an address."""
+
+import os
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+
+from muster.blueprint import Blueprint, references
+from muster.findings import Finding, KeyPath, error, warning
+
+
+def local_path(maps: Mapping[str, str], url: str) -> Path | None:
+    """By the longest prefix that ends where a folder's name does. The file may be missing."""
+    url = url.partition("?")[0] if url.startswith("https:") else url
+    for prefix in sorted(maps, key=len, reverse=True):
+        if f"{url}/".startswith(folder := f"{prefix.rstrip('/')}/"):
+            return Path(maps[prefix], os.path.normpath(f"/{url[len(folder) :]}").lstrip("/"))
+    return None
+
+
+def findings(blueprint: Blueprint, maps: Mapping[str, str]) -> Iterator[Finding]:
+    named: dict[str, KeyPath] = references(blueprint).get("urls", {})
+    for url, path in named.items():
+        local = local_path(maps, url)
+        if not local:
+            fix = f"add --map {url.rpartition('/')[0]}=FOLDER to rehearse it"
+            yield warning(path, f"the sandbox cannot reach {url}, and skips it", fix=fix, rule="not-mapped")
+        elif not local.is_file():
+            fix = "put it there, or correct --map"
+            yield error(path, f"--map puts {url} at {local}, and there is no such file", fix=fix, rule="not-mapped")
