@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from tests.sandbox.site import until
+from tests.sandbox.site import EXAMPLES, until
 
 ARGUMENTS = ["0755", "a b", "$(id)", "it's", '"quoted"', "${AWS::Region}", "", "--flag=é\\"]
 CLUSTER = f"""
@@ -161,9 +161,7 @@ def test_logrotate_rotates_the_logs(run):
 
 
 def test_a_rebooted_node_comes_back_without_repeating_its_scripts(run):
-    run(
-        "ssh gpu-st-a100-1 'sudo touch /run/before' && sudo /opt/slurm/bin/scontrol update nodename=gpu-st-a100-1 comment=x"
-    )
+    run("ssh gpu-st-a100-1 sudo touch /run/before")
     run("ssh gpu-st-a100-1 sudo reboot", status=None)
     until(lambda: run("ssh gpu-st-a100-1 'test ! -e /run/before && pgrep -x slurmd'", status=None))
     assert len(run("ssh gpu-st-a100-1 cat /var/log/notes").splitlines()) == 1
@@ -176,15 +174,14 @@ def test_a_node_whose_gpu_fails_its_test_gets_no_job(site, run):
     run(f"ssh {node} sudo touch /.sandbox/broken-gpu")
     run(f"sbatch -w {node} --gres=gpu:1 --wrap 'touch ~/ran'")
     until(lambda: "Prolog error" in json.dumps(site.status("lab")["fleet"]["trouble"]))
-    assert run("scancel --me; ls ~") == ""
+    assert "ran" not in run("scancel --me; ls ~").split()
 
 
 def test_down_keeps_the_logs_and_the_zone_but_not_its_own_records(site, aws):
     # A second cluster keeps the sandbox, and what was retained in it, alive.
-    other = CLUSTER.split("  Iam:")[0] + CLUSTER[CLUSTER.index("Scheduling:") :].split("  SlurmSettings")[0]
-    queue = "{Name: q, Networking: {SubnetIds: [subnet-0123456789abcdef1]}, ComputeResources: [{Name: r, InstanceType: c6i.large}]}"
-    settings = "{Dns: {DisableManagedDns: true, UseEc2Hostnames: true}}"
-    site.muster("up", site.write("other.yaml", f"{other}  SlurmSettings: {settings}\n  SlurmQueues: [{queue}]\n"))
+    other = (EXAMPLES / "hello.yaml").read_text().replace("us-east-1", "eu-west-1")
+    dns = "Dns: {DisableManagedDns: true, UseEc2Hostnames: true}"
+    site.muster("up", site.write("other.yaml", other.replace("ScaledownIdletime: 1", dns)))
     site.muster("down", "lab")
     names = [group["logGroupName"] for group in aws.client("logs").describe_log_groups()["logGroups"]]
     assert sorted(name.rpartition("/")[0] for name in names) == ["/muster/lab", "/muster/other"]
@@ -196,6 +193,6 @@ def test_down_keeps_the_logs_and_the_zone_but_not_its_own_records(site, aws):
 
 def test_with_ec2_host_names_nodes_keep_theirs(site):
     node, host = site.run("other", "srun sh -c 'echo $SLURMD_NODENAME; hostname'").split()
-    assert node == "q-dy-r-1"
+    assert node == "cpu-dy-c6i-1"
     assert host.startswith("ip-10-")
     assert f"NodeHostName={host} " in site.run("other", "scontrol show node", status=None)

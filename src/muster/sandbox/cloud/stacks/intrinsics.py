@@ -13,7 +13,7 @@ _VARIABLE = re.compile(r"\$\{([^}]*)\}")
 def read_yaml(text: str | bytes) -> Any:
     """A template in YAML, with `!Ref` and its like written out in full."""
 
-    def plain(node: yaml.Node) -> Any:
+    def plain(node: Any) -> Any:
         if isinstance(node, yaml.MappingNode):
             value: Any = {key.value: plain(item) for key, item in node.value}
         elif isinstance(node, yaml.SequenceNode):

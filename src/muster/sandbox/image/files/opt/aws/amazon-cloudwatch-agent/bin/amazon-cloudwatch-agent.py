@@ -1,5 +1,5 @@
 #!/usr/bin/python3 -S
-"""Stands in for the CloudWatch agent: sends the configured files' new lines, with the node's role. It takes no metrics."""
+"""Stands in for the CloudWatch agent: sends the configured files' new lines with the node's role, but no metrics."""
 
 import http.client
 import json
