@@ -17,6 +17,7 @@ from muster.aws import gather
 from muster.facts import IMAGE_RELEASE
 from muster.operations.check import review
 from scripts.differential import additions, files, world
+from scripts.differential.aimed import AIMED
 from scripts.differential.compare import Outcome, compare, peer_errors
 
 
@@ -111,7 +112,7 @@ class Bench:
             portable = review(self.file, portable=True, gather=lambda _: result.facts)
             self.tally[f"refused by the peer alone: --portable {'refuses' if portable.failed else 'passes'}"] += 1
             if not portable.failed:
-                print(f"{digest} passes --portable", *peer_errors(answer.read_text()), flush=True)
+                print(f"{digest} passes --portable:", peer_errors(answer.read_text())[0].message[:150], flush=True)
         self.tally[f"{kind}: {outcome.verdict}"] += 1
         self.explained.update(set(outcome.explained))
         if outcome.unexplained:
@@ -133,6 +134,13 @@ def main() -> int:
         # The peer stops at a fault of schema, so only a file that it passes shows what a mutation does.
         sound = [(name, tree) for name, tree, outcome in outcomes if outcome and outcome.peer_passes]
         mutator = files.Mutator(options.seed)
+        agreed = [(name, tree) for name, tree, outcome in outcomes if outcome and outcome.verdict == "both pass"]
+        for is_batch in (False, True):
+            bases = [(name, tree) for name, tree in agreed if ("AwsBatchQueues" in str(tree)) == is_batch]
+            for name, base in sorted(bases, key=lambda each: len(str(each[1])))[:1]:
+                for edit in AIMED:
+                    if tree := files.aim(base, edit):
+                        bench.judge("aimed edits", f"{edit} (from {name})", tree)
         for _ in range(options.mutations):
             name, base = mutator.random.choice(sound)
             edits, tree = mutator.mutate(base)

@@ -1,16 +1,21 @@
 """Whether two verdicts on one file agree, error by error."""
 
+import ast
 import json
 import re
-from collections.abc import Sequence
-from typing import NamedTuple
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
 
-from muster.findings import Finding
+from muster.findings import Finding, KeyPath, format_path
 from muster.rules import find_rules
-from scripts.differential.deliberate import MUSTER_ONLY, PEER_ONLY
+from scripts.differential.deliberate import MUSTER_ONLY, PEER_ONLY, SCHEMA, STOPS, Difference
 
-SCHEMA, CRASH = "ConfigSchemaValidator", "stops"
-"""Two ways in which the peer gives one error and looks no further."""
+
+class PeerError(NamedTuple):
+    validator: str
+    message: str
+    path: KeyPath = ()
+    """Only its schema says where."""
 
 
 class Outcome(NamedTuple):
@@ -25,37 +30,55 @@ class Outcome(NamedTuple):
         return "both pass" if self.peer_passes else "both refuse"
 
 
-def peer_errors(output: str) -> list[tuple[str, str]]:
-    """Each error's validator and message."""
-    try:
-        answer = json.loads(output)
-    except ValueError:
-        return [(CRASH, output)]
+def peer_errors(output: str) -> list[PeerError]:
+    answer = json.loads(output)
     if answer["message"].startswith("Request would have succeeded"):
         return []
-    errors = [each for each in answer.get("configurationValidationErrors", ()) if each["level"] == "ERROR"]
-    return [(each["type"], each["message"]) for each in errors] or [(CRASH, answer["message"])]
+    found = []
+    for each in answer.get("configurationValidationErrors", ()):
+        if each["type"] == SCHEMA:
+            found += _leaves(dict(ast.literal_eval(each["message"])), ())
+        elif each["level"] == "ERROR":
+            found.append(PeerError(each["type"], each["message"]))
+    return found or [PeerError(STOPS, answer["message"])]
 
 
-def compare(theirs: Sequence[tuple[str, str]], findings: Sequence[Finding]) -> Outcome:
-    """An error of one tool is matched by an error of the other whose rule is an alias of the validator."""
+def _leaves(node: Any, path: KeyPath) -> Iterator[PeerError]:
+    if isinstance(node, dict):
+        for key, inner in node.items():
+            yield from _leaves(inner, path if key == "_schema" else (*path, key))
+    elif isinstance(node, list):
+        for inner in node:
+            yield from _leaves(inner, path)
+    else:
+        yield PeerError(SCHEMA, f"{node} ({format_path(path)})", path)
+
+
+def _is_matched(theirs: PeerError, ours: Sequence[Finding]) -> bool:
+    """By a rule that has the validator as an alias; a fault of schema, by an error at, above or below its place."""
+    if theirs.validator in (SCHEMA, STOPS):
+        return any(all(a == b for a, b in zip(theirs.path, each.path, strict=False)) for each in ours)
+    return any(each.rule == rule.id for rule in find_rules(theirs.validator) for each in ours)
+
+
+def compare(theirs: Sequence[PeerError], findings: Sequence[Finding]) -> Outcome:
+    """After a fault of schema the peer runs no validator, so Muster's other errors then have nothing to be held to."""
     ours = [finding for finding in findings if finding.level == "error"]
-    rules = {finding.rule for finding in ours}
-    matched = {rule.id for validator, _ in theirs for rule in find_rules(validator)}
-    stopped = any(validator in (SCHEMA, CRASH) for validator, _ in theirs)
-    lone = [
-        ("peer", PEER_ONLY, validator, message)
-        for validator, message in theirs
-        if not (ours if stopped else rules & {rule.id for rule in find_rules(validator)})
-    ]
-    lone += [
-        ("muster", MUSTER_ONLY, each.rule, each.message) for each in ours if not stopped and each.rule not in matched
-    ]
+    rules = {finding.rule for finding in findings}
     outcome = Outcome(not theirs, [], [])
-    for who, table, name, message in lone:
-        reasons = (each for each in table if each.name == name and re.search(each.message, message))
-        if any(not each.because_of or rules & set(each.because_of) for each in reasons):
+
+    def account_for(who: str, table: Sequence[Difference], name: str, message: str) -> None:
+        reasons = [each for each in table if each.name == name and re.search(each.message, message)]
+        if any(not each.because_of for each in reasons):
             outcome.explained.append(f"only {who}: {name}")
-        elif (line := f"only {who}: {name}: {message[:300]}") not in outcome.unexplained:
-            outcome.unexplained.append(line)
+        elif not any(rules.intersection(each.because_of) for each in reasons):
+            outcome.unexplained.append(f"only {who}: {name}: {message[:300]}")
+
+    for error in dict.fromkeys(theirs):
+        if not _is_matched(error, ours):
+            account_for("the peer", PEER_ONLY, error.validator, error.message)
+    if not any(error.validator in (SCHEMA, STOPS) for error in theirs):
+        for finding in ours:
+            if not any(_is_matched(error, [finding]) for error in theirs):
+                account_for("Muster", MUSTER_ONLY, finding.rule, finding.message)
     return outcome

@@ -2,6 +2,9 @@
 
 from typing import NamedTuple
 
+SCHEMA, STOPS = "ConfigSchemaValidator", "stops"
+"""The two ways in which the peer gives up before it runs its validators."""
+
 
 class Difference(NamedTuple):
     name: str
@@ -9,17 +12,86 @@ class Difference(NamedTuple):
     message: str = ""
     """A pattern, if only some of its errors are meant."""
     because_of: tuple[str, ...] = ()
-    """Rules of which one must have reported the cause, if the peer's error is a consequence."""
+    """If the peer's error is a second report of one cause, the rules of which one must have reported that cause."""
+
+
+def _follows(name: str, *causes: str) -> Difference:
+    return Difference(name, because_of=causes)
 
 
 PEER_ONLY = [
+    Difference("CapacityReservationValidator", "cannot be used with Instances"),
+    Difference("ComputeResourceTagsValidator", r"tags \(4[1-5]\)"),
+    Difference("DcvValidator", "operating systems"),
+    Difference("EbsVolumeIopsValidator", "between 3000 and 16000|maximum is 500"),
+    Difference("EbsVolumeThroughputValidator", "between 125 MB/s and 1000"),
+    Difference("EbsVolumeTypeSizeValidator", "gp3 volumes can not exceed 16384|s[ct]1 volumes must be at least 500"),
     Difference("EfaPlacementGroupValidator"),
-    Difference("HeadNodeMemorySizeValidator"),
-    Difference("SingleInstanceTypeSubnetValidator"),
-    Difference("MaxCountValidator"),
-    Difference("NumberOfStorageValidator"),
+    Difference("ExtraChefAttributesValidator"),
+    Difference("FsxBackupOptionsValidator", "When specifying copy tags"),
     Difference("HeadNodeImdsValidator"),
+    Difference("HeadNodeMemorySizeValidator"),
     Difference("ManagedFsxMultiAzValidator"),
+    Difference("MaxCountValidator"),
+    Difference("MultiNetworkInterfacesInstancesValidator", "but the subnets"),
+    Difference("NameValidator", "forbidden to use 'default'"),
+    Difference("NumberOfStorageValidator"),
+    Difference("S3BucketValidator", "versioning"),
+    Difference("SharedStorageNameValidator", "forbidden to use 'default'|30 chars"),
+    Difference("SingleInstanceTypeSubnetValidator"),
+    Difference(SCHEMA, "SecurityGroups and AdditionalSecurityGroups|Settings section|^(deletion_policy|encrypted|performance_mode) cannot"),
+    Difference(SCHEMA, "may not be null", because_of=("empty-value",)),
+    Difference(SCHEMA, "^Missing data", because_of=("unknown-key",)),
+    Difference(SCHEMA, "^Not a valid integer", because_of=("unfilled-placeholder",)),
+    Difference(SCHEMA, "provisioned throughput", because_of=("efs-throughput", "existing-storage-settings")),
+    Difference(STOPS, r"Dcv.__init__\(\) missing"),
+    _follows("AmiOsCompatibleValidator", "missing-image"),
+    _follows("CustomAmiTagValidator", "missing-image"),
+    _follows("EbsVolumeIopsValidator", "ebs-size", "existing-storage-settings"),
+    _follows("EbsVolumeThroughputIopsValidator", "ebs-iops", "existing-storage-settings"),
+    _follows("EfaSecurityGroupValidator", "missing-security-group"),
+    _follows("FsxAutoImportValidator", "lustre-import", "lustre-association-paths", "missing-bucket"),
+    _follows("FsxStorageCapacityValidator", "lustre-deployment"),
+    _follows("HeadNodeLaunchTemplateValidator", "missing-subnet"),
+    _follows("InstanceArchitectureCompatibilityValidator", "architecture-unsupported"),
+    _follows("InstanceTypeBaseAMICompatibleValidator", "architecture-mismatch", "architecture-unsupported"),
+    _follows("InstanceTypePlacementGroupValidator", "missing-placement-group"),
+    _follows("MixedSecurityGroupOverwriteValidator", "missing-security-group"),
+    _follows("MultiAzEbsVolumeValidator", "missing-storage"),
+    _follows("MultiAzPlacementGroupValidator", "missing-placement-group"),
+    _follows(
+        "PlacementGroupCapacityReservationValidator", "missing-reservation", "reservation-group", "reservation-mismatch", "reservation-target"
+    ),
+    _follows("S3BucketRegionValidator", "missing-bucket"),
+    _follows("S3BucketUriValidator", "lustre-import", "lustre-association-paths"),
 ]
 
-MUSTER_ONLY: list[Difference] = []
+MUSTER_ONLY = [
+    Difference("architecture-mismatch"),
+    Difference("architecture-unsupported"),
+    Difference("bad-value", "^Port is"),
+    Difference("batch-instance-type", "burstable"),
+    Difference("ebs-cannot-boot"),
+    Difference("ebs-iops", "cannot have 0 IOPS"),
+    Difference("ebs-throughput", "takes no Throughput"),
+    Difference("existing-storage-settings", "Raid|the policy"),
+    Difference("fsx-unreachable", "is FSx for"),
+    Difference("gdr-without-efa"),
+    Difference("lustre-association-paths"),
+    Difference("lustre-import", "PERSISTENT_2|not a place in S3|not in the bucket"),
+    Difference("missing-secret"),
+    Difference("missing-subnet"),
+    Difference("mount-overlap"),
+    Difference("node-counts", "cannot read a range"),
+    Difference("one-vpc"),
+    Difference("reservation-mismatch", "is a Capacity Block"),
+    Difference("security-groups-block-nodes"),
+    Difference("slurm-unknown-key"),
+    Difference("spot-price"),
+    Difference("subnet-addresses"),
+    Difference("tag-characters"),
+    Difference("tag-key", "start with aws:"),
+    Difference("type-not-offered", "is not offered in"),
+    Difference("url-format"),
+    Difference("url-not-found"),
+]

@@ -2,6 +2,8 @@
 
 import copy
 import csv
+import functools
+import operator
 import random
 import re
 from collections.abc import Iterator
@@ -14,6 +16,7 @@ from muster.facts import SYSTEMS, catalog
 from muster.spec import Cluster
 from muster.spec.shapes import Shape, keys_of
 from scripts.differential import additions, values
+from scripts.differential.aimed import Edit
 from scripts.differential.world import OPEN_GROUPS
 
 Tree = dict[str, Any]
@@ -97,6 +100,17 @@ def _reserve(holder: Tree, kind: str, zone: str = "b", size: int = 1000, instanc
     target, id = holder["CapacityReservationTarget"], f"cr-{instance_type or _type_of(holder)}_{zone}_{size}_{kind}"
     for key in target:
         target[key] = _POOL + id if key.endswith("Arn") else id
+
+
+def aim(base: Tree, edit: Edit) -> Tree | None:
+    """None if the file lacks a section that the edit goes in."""
+    tree = copy.deepcopy(base)
+    for path, value in edit.items():
+        try:
+            functools.reduce(operator.getitem, path[:-1], tree)[path[-1]] = copy.deepcopy(value)
+        except LookupError:
+            return None
+    return tree
 
 
 class Mutator:

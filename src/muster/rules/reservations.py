@@ -34,7 +34,7 @@ def _zones(group: ComputeGroup, blueprint: Blueprint) -> set[str]:
     return set() if "" in zones else zones
 
 
-@rule("reservation-target", aliases=["CapacityReservationValidator"])
+@rule("reservation-target", aliases=["CapacityReservationValidator", "CapacityReservationResourceGroupValidator"])
 def the_target_is_well_formed(queue: Queue) -> Iterator[Finding]:
     """A `CapacityReservationTarget` is one reservation's id or one resource group's ARN.
 

@@ -85,7 +85,7 @@ def replaced_groups_let_the_cluster_in(blueprint: Blueprint, facts: Facts) -> It
 
 @rule("security-groups-block-aws")
 def replaced_groups_let_https_out(group: NodeGroup, facts: Facts) -> Iterator[Finding]:
-    """A node fetches its configuration from AWS by HTTPS, so `SecurityGroups` must allow TCP 443 out, or a proxy's port."""
+    """A node with no proxy fetches its configuration from AWS by HTTPS, so `SecurityGroups` must let TCP 443 out."""
     ids = group.security_groups + group.additional_security_groups
     found = [each for id in ids if (each := facts.security_groups.get(id))]
     if not group.security_groups or group.proxy or len(found) < len(ids):
