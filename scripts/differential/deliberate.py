@@ -39,7 +39,11 @@ PEER_ONLY = [
     Difference("S3BucketValidator", "versioning"),
     Difference("SharedStorageNameValidator", "forbidden to use 'default'|30 chars"),
     Difference("SingleInstanceTypeSubnetValidator"),
-    Difference(SCHEMA, "SecurityGroups and AdditionalSecurityGroups|Settings section|^(deletion_policy|encrypted|performance_mode) cannot"),
+    Difference(SCHEMA, "SecurityGroups and AdditionalSecurityGroups|Settings section"),
+    Difference(
+        SCHEMA,
+        "^(deletion_policy|encrypted|performance_mode) cannot",
+    ),
     Difference(SCHEMA, "may not be null", because_of=("empty-value",)),
     Difference(SCHEMA, "^Missing data", because_of=("unknown-key",)),
     Difference(SCHEMA, "^Not a valid integer", because_of=("unfilled-placeholder",)),
@@ -60,7 +64,11 @@ PEER_ONLY = [
     _follows("MultiAzEbsVolumeValidator", "missing-storage"),
     _follows("MultiAzPlacementGroupValidator", "missing-placement-group"),
     _follows(
-        "PlacementGroupCapacityReservationValidator", "missing-reservation", "reservation-group", "reservation-mismatch", "reservation-target"
+        "PlacementGroupCapacityReservationValidator",
+        "missing-reservation",
+        "reservation-group",
+        "reservation-mismatch",
+        "reservation-target",
     ),
     _follows("S3BucketRegionValidator", "missing-bucket"),
     _follows("S3BucketUriValidator", "lustre-import", "lustre-association-paths"),

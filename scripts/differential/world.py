@@ -1,6 +1,8 @@
 """The account, in moto, that both tools look at."""
 
 import base64
+from collections.abc import Callable
+from typing import Any
 
 import boto3
 
@@ -8,12 +10,19 @@ from scripts.differential.additions import BUCKETS, REGION
 
 OPEN_GROUPS = 12
 
+Client = Callable[..., Any]
+
 
 def seed() -> dict[str, str]:
     """Make its resources, and give their ids by the names that files use for them."""
-    client = boto3.Session().client
-    ec2, s3, efs, iam = client("ec2"), client("s3"), client("efs"), client("iam")
-    ids = {}
+    client, ids = boto3.Session().client, dict[str, str]()
+    for part in (_network, _file_systems, _compute, _others):
+        part(client, ids)
+    return ids
+
+
+def _network(client: Client, ids: dict[str, str]) -> None:
+    ec2 = client("ec2")
     for name, cidr in (("vpc", "10.0.0.0/16"), ("other_vpc", "172.16.0.0/16")):
         ids[name] = ec2.create_vpc(CidrBlock=cidr)["Vpc"]["VpcId"]
         ec2.modify_vpc_attribute(VpcId=ids[name], EnableDnsHostnames={"Value": True})
@@ -36,6 +45,10 @@ def seed() -> dict[str, str]:
     for name, group in (("open", "group_0"), ("closed", "closed_group")):
         made = ec2.create_network_interface(SubnetId=ids["head_subnet"], Groups=[ids[group]])
         ids[f"{name}_interface"] = made["NetworkInterface"]["NetworkInterfaceId"]
+
+
+def _file_systems(client: Client, ids: dict[str, str]) -> None:
+    efs = client("efs")
     everywhere = ["subnet_0", "subnet_1", "subnet_2"]
     for name, group, homes in (
         ("efs", "group_0", everywhere),
@@ -47,6 +60,9 @@ def seed() -> dict[str, str]:
             efs.create_mount_target(FileSystemId=ids[name], SubnetId=ids[home], SecurityGroups=[ids[group]])
     ids["access_point"] = efs.create_access_point(FileSystemId=ids["efs"])["AccessPointId"]
 
+
+def _compute(client: Client, ids: dict[str, str]) -> None:
+    ec2 = client("ec2")
     for kind in ("ed25519", "rsa"):
         ec2.create_key_pair(KeyName=kind, KeyType=kind)
     for name, zone in (("volume", "b"), ("far_volume", "a")):
@@ -57,6 +73,9 @@ def seed() -> dict[str, str]:
         made = ec2.create_launch_template(LaunchTemplateName=name, LaunchTemplateData=data)
         ids[f"{name}_template"] = made["LaunchTemplate"]["LaunchTemplateId"]
 
+
+def _others(client: Client, ids: dict[str, str]) -> None:
+    s3, iam = client("s3"), client("iam")
     for name, region in BUCKETS.items():
         client("s3", region).create_bucket(Bucket=name, CreateBucketConfiguration={"LocationConstraint": region})
         if name != "unversioned-bucket":
@@ -76,4 +95,3 @@ def seed() -> dict[str, str]:
             VPC={"VPCRegion": REGION, "VPCId": ids[vpc]},
         )
         ids[name] = made["HostedZone"]["Id"].rpartition("/")[2]
-    return ids
