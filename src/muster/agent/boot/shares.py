@@ -1,26 +1,31 @@
-"""The directories that the head node shares with the rest of the cluster over NFS."""
+"""The directories that the head node shares with the rest of the cluster, over NFS or through an EFS."""
 
 from __future__ import annotations
 
 import os
 import re
+import uuid
 from pathlib import Path
 
 from muster.agent import layout
 from muster.agent.boot import services
 from muster.agent.boot.node import Node
+from muster.agent.boot.storage import internal, mounts
 from muster.agent.boot.system import BootError, directory, run, wait_for, write
 from muster.agent.manifest import codec
+from muster.agent.manifest.storage import HOME
 
-_MOUNT_SECONDS = 300
+_SOFTWARE = layout.SHARED / "muster/software"
+"""Lists the head node's software directories, once they are fit to be mounted."""
 
 
-def _directories(node: Node) -> list[Path]:
-    optional = [Path("/opt/intel")] if Path("/opt/intel").is_dir() else []
-    return [layout.SHARED, layout.SLURM, Path("/home"), *optional]
+def _software() -> list[Path]:
+    return [path for path in (layout.SLURM, Path("/opt/intel")) if path.is_dir()]
 
 
 def publish_manifest(node: Node) -> None:
+    for path in (layout.SHARED, *_software()):
+        internal.share(node, path)
     write(layout.MANIFEST, codec.dumps(node.manifest))
     write(layout.SHARED / "cluster-config.yaml", node.manifest.cluster_file)
     directory(layout.ASSIGNMENTS)
@@ -28,12 +33,30 @@ def publish_manifest(node: Node) -> None:
 
 
 def export(node: Node) -> None:
-    clients = " ".join(f"{network}(rw,sync,no_root_squash,no_subtree_check)" for network in node.networks)
-    write("/etc/exports.d/muster.exports", "".join(f"{_octal(path)} {clients}\n" for path in _directories(node)))
+    storage = node.manifest.storage
+    write(_SOFTWARE, "".join(f"{path}\n" for path in _software()))
+    home = [] if HOME in storage.directories else [Path(HOME)]
+    own = [] if node.launch.shared_file_system else [layout.SHARED, *_software(), *home]
+    if not own and not storage.ebs:
+        return
+    write("/etc/exports.d/muster.exports", exports(own, [*map(Path, storage.ebs_directories)], node.networks))
     threads = min(max(4 * (os.cpu_count() or 1), 8), 256)
     write("/etc/nfs.conf.d/muster.conf", f"[nfsd]\nthreads={threads}\n")
+    # Clients wait for a server that is down, but get stale handles from one that starts before its volumes are mounted.
+    run("systemctl", "disable", "nfs-server")
     services.start("nfs-server", "restart")
     run("exportfs", "-r")
+
+
+def exports(own: list[Path], volumes: list[Path], networks: list[str]) -> str:
+    """NFS tells file systems apart by UUID unless it is given an `fsid`, and volumes from one snapshot share theirs."""
+    options = dict.fromkeys(own, "")
+    options |= {path: f",mountpoint,fsid={uuid.uuid5(uuid.NAMESPACE_URL, path.as_uri())}" for path in volumes}
+    lines = (
+        (_octal(path), *(f"{network}(rw,sync,no_root_squash,no_subtree_check{more})" for network in networks))
+        for path, more in options.items()
+    )
+    return "".join(" ".join(line) + "\n" for line in lines)
 
 
 def _octal(path: Path) -> str:
@@ -42,26 +65,9 @@ def _octal(path: Path) -> str:
 
 
 def mount(node: Node) -> None:
-    for path in _directories(node):
-        mount_once(f"{node.launch.head_address}:{path}", path, "nfs", "hard,_netdev,noatime")
-
-
-def is_mounted(path: Path) -> bool:
-    escaped = re.sub(r"[ \t\n\\]", lambda space: f"\\{ord(space[0]):03o}", str(path.resolve()))
-    return any(line.split(" ")[4] == escaped for line in Path("/proc/self/mountinfo").read_text().splitlines())
-
-
-def mount_once(source: str, path: Path, kind: str, options: str) -> None:
-    """Mount a network file system unless it is there, waiting for a server that is still starting."""
-    path.mkdir(parents=True, exist_ok=True)
-    faults: list[BootError] = []
-
-    def attempt() -> bool:
-        try:
-            return is_mounted(path) or run("mount", "-t", kind, "-o", options, source, path, timeout=60) is not None
-        except BootError as fault:
-            faults.append(fault)
-            return False
-
-    if not wait_for(attempt, _MOUNT_SECONDS, slowest=10):
-        raise BootError(f"could not mount {source}; do the security groups let this node reach it? {faults[-1]}")
+    internal.share(node, layout.SHARED)
+    # An EFS, unlike the head node's exports, can be mounted while the head node is still filling it.
+    if not wait_for(_SOFTWARE.exists, mounts.PATIENCE):
+        raise BootError(f"the head node did not share its software within {mounts.PATIENCE} s")
+    for line in _SOFTWARE.read_text().splitlines():
+        internal.share(node, Path(line))

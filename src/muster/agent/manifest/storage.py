@@ -3,14 +3,60 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from typing import Literal
+
+HOME = "/home"
+NFS_OPTIONS = "hard,_netdev,noatime"
+EFS_OPTIONS = "_netdev,noresvport"
+MAPPED_DISKS = tuple(f"/dev/xvdb{letter}" for letter in "abcdefghijklmnopqrstuvwx")
+"""Where a launch template puts the instance-store disks of types that predate NVMe. d2.8xlarge has the most."""
+
+
+@dataclass(frozen=True)
+class Volume:
+    id: str
+    device: str
+    """The name that it is attached under. Only Xen instances show it."""
+
+
+@dataclass(frozen=True)
+class Ebs:
+    """A file system that the head node mounts from its own volumes, and exports."""
+
+    directory: str
+    volumes: tuple[Volume, ...]
+    raid_level: int | None = None
+    grow: bool = False
+    """The volume is from a snapshot, whose file system may be smaller."""
+
+
+@dataclass(frozen=True)
+class Remote:
+    """A file system that every node mounts from AWS's servers."""
+
+    directory: str
+    kind: Literal["efs", "lustre", "nfs"]
+    source: str
+    options: str
+    fresh: bool = False
+    """Made with the cluster, so nobody has chosen its permissions."""
 
 
 @dataclass(frozen=True)
 class Storage:
+    ebs: tuple[Ebs, ...] = ()
+    remote: tuple[Remote, ...] = ()
+    local_home: bool = False
+    """The default user has a home on each node, outside /home."""
+
+    @property
+    def directories(self) -> tuple[str, ...]:
+        return (*self.ebs_directories, *(remote.directory for remote in self.remote))
+
     @property
     def ebs_directories(self) -> tuple[str, ...]:
-        return ()
+        return tuple(ebs.directory for ebs in self.ebs)
 
     @property
     def ebs_volumes(self) -> tuple[str, ...]:
-        return ()
+        return tuple(volume.id for ebs in self.ebs for volume in ebs.volumes)

@@ -1,13 +1,49 @@
-"""The user's storage."""
+"""The user's storage. Nothing goes into /etc/fstab: every boot mounts it all, in order, and can say what failed."""
 
 from __future__ import annotations
 
+from functools import partial
+from pathlib import Path
+
 from muster.agent.boot.node import Node
+from muster.agent.boot.storage import ebs, home, internal, mounts, scratch
+from muster.agent.manifest.storage import HOME, NFS_OPTIONS
 
 
 def mount_home(node: Node) -> None:
-    pass
+    if node.manifest.storage.local_home:
+        home.make_local(node.manifest.user)
+    if HOME not in node.manifest.storage.directories:
+        internal.share(node, Path(HOME))
+        return
+    mount = _mounters(node)[HOME]
+    if node.is_head and node.first_boot and not mounts.is_mounted(Path(HOME)):
+        with mounts.staged(mount) as shared:
+            home.seed(Path(HOME), shared, node.manifest.user)
+    mount(Path(HOME))
 
 
 def mount_rest(node: Node) -> None:
-    pass
+    storage = node.manifest.storage
+    if storage.local_home and node.first_boot:
+        home.share_keys(node)
+    if node.setup.scratch_dir not in storage.directories:
+        scratch.mount(Path(node.setup.scratch_dir))
+    fresh = {remote.directory for remote in storage.remote if remote.fresh}
+    for directory, mount in _mounters(node).items():
+        if directory != HOME:
+            mount(Path(directory))
+            if node.is_head and node.first_boot:
+                mounts.open_to_all(Path(directory), fresh=directory in fresh)
+
+
+def _mounters(node: Node) -> dict[str, mounts.Mounter]:
+    """By directory, how this node mounts what belongs there."""
+    storage, head = node.manifest.storage, node.launch.head_address
+    found: dict[str, mounts.Mounter] = {}
+    for it in storage.ebs:
+        exported = partial(mounts.remote, "nfs", f"{head}:{it.directory}", NFS_OPTIONS)
+        found[it.directory] = partial(ebs.mount, it) if node.is_head else exported
+    for remote in storage.remote:
+        found[remote.directory] = partial(mounts.remote, remote.kind, remote.source, remote.options)
+    return found

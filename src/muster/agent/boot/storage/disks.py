@@ -1,0 +1,80 @@
+"""Block devices: what is on them, joining them, and formatting those that hold nothing."""
+
+from __future__ import annotations
+
+import subprocess
+from collections.abc import Sequence
+from pathlib import Path
+
+from muster.agent.boot.storage import mounts
+from muster.agent.boot.system import PATH, BootError, log, run, succeeds
+
+BLOCK = Path("/sys/block")
+DEVICES = Path("/dev")
+_NOTHING_FOUND = 2
+_FORMAT_SECONDS = 1800
+
+
+def nvme(attribute: str) -> dict[Path, str]:
+    """The `serial` or the `model` of each NVMe disk. Their numbers follow no order, and change between boots."""
+    found = {DEVICES / file.parents[1].name: file for file in sorted(BLOCK.glob(f"nvme*/device/{attribute}"))}
+    return {device: file.read_text().strip() for device, file in found.items() if device.exists()}
+
+
+def signature(device: Path) -> dict[str, str]:
+    """What blkid finds on a device. It is empty only if the device can be read and holds nothing known."""
+    try:
+        # blkid has one status for a blank device and for one that it cannot read.
+        with device.open("rb") as raw:
+            raw.read(1 << 20)
+        command = ["blkid", "-p", "-o", "export", str(device)]
+        result = subprocess.run(command, env={"PATH": PATH}, capture_output=True, errors="replace", check=False)
+    except OSError as fault:
+        raise BootError(f"cannot tell what is on {device}: {fault}") from fault
+    if result.returncode == _NOTHING_FOUND and not result.stderr:
+        return {}
+    if result.returncode:
+        raise BootError(f"cannot tell what is on {device}: {result.stderr.strip() or 'it has several signatures'}")
+    return {key: value for key, _, value in (line.partition("=") for line in result.stdout.splitlines())}
+
+
+def array(name: str, level: int, members: Sequence[Path]) -> Path:
+    """Make a RAID set of blank devices, or start the one that they hold."""
+    device, found = DEVICES / "md" / name, [signature(member) for member in members]
+    if not any(found):
+        shape = (f"--level={level}", f"--raid-devices={len(members)}", f"--name={name}", "--metadata=1.2")
+        run("mdadm", "--create", device, "--run", *shape, *members)
+    elif all(it.get("TYPE") == "linux_raid_member" for it in found):
+        # udev starts what it finds of an array at boot, under a name of its own.
+        succeeds("udevadm", "settle")
+        for holder in {it.name for member in members for it in (BLOCK / member.name / "holders").glob("md*")}:
+            run("mdadm", "--stop", DEVICES / holder)
+        run("mdadm", "--assemble", device, *members)
+    else:
+        held = ", ".join(f"{member} has {_contents(it)}" for member, it in zip(members, found))
+        raise BootError(f"making a RAID set would destroy data: {held}")
+    succeeds("udevadm", "settle")
+    return device
+
+
+def _contents(found: dict[str, str]) -> str:
+    return found.get("TYPE") or ("a partition table" if found else "nothing")
+
+
+def file_system(device: Path, label: str = "") -> tuple[Path, str]:
+    """The device, or its largest partition, that holds a file system, and the type. A blank device is formatted."""
+    if not signature(device):
+        log.info("%s is blank: formatting it", device)
+        # Discarding the blocks of a blank disk gains nothing, and takes minutes on a large one.
+        run("mkfs.ext4", "-q", "-m0", "-E", "nodiscard", "-L", label, device, timeout=_FORMAT_SECONDS)
+    sizes = (BLOCK / device.name).glob(f"{device.name}*/size")
+    partitions = [DEVICES / size.parent.name for size in sorted(sizes, key=lambda size: -int(size.read_text()))]
+    for candidate in (device, *partitions):
+        if (found := signature(candidate)).get("USAGE") == "filesystem":
+            return candidate, found["TYPE"]
+    raise BootError(f"{device} has {_contents(signature(device))} and no file system to mount; it is left as it is")
+
+
+def mount(device: Path, kind: str, path: Path) -> None:
+    # XFS refuses a second file system with the same UUID, as two volumes from one snapshot have.
+    mounts.attach(kind, device, "noatime,nouuid" if kind == "xfs" else "noatime", path)

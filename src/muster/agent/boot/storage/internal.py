@@ -1,0 +1,23 @@
+"""Where the cluster's own shared directories live: on the head node's root volume, or on an EFS."""
+
+from __future__ import annotations
+
+from functools import partial
+from pathlib import Path
+
+from muster.agent.boot.node import Node
+from muster.agent.boot.storage import mounts
+from muster.agent.manifest.storage import EFS_OPTIONS, NFS_OPTIONS
+
+
+def share(node: Node, path: Path) -> None:
+    """Make a directory on this node the one that the whole cluster sees. It starts as the head node's."""
+    efs = node.launch.shared_file_system
+    if efs:
+        if node.is_head and node.first_boot:
+            path.mkdir(parents=True, exist_ok=True)
+            with mounts.staged(partial(mounts.remote, "efs", f"{efs}:/", EFS_OPTIONS)) as root:
+                mounts.copy_once(path, root / path.relative_to("/"))
+        mounts.remote("efs", f"{efs}:{path}", EFS_OPTIONS, path)
+    elif not node.is_head:
+        mounts.remote("nfs", f"{node.launch.head_address}:{path}", NFS_OPTIONS, path)

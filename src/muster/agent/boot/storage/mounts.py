@@ -1,0 +1,90 @@
+"""Mounting a file system once in each boot, and giving it its first contents."""
+
+from __future__ import annotations
+
+import hashlib
+import os
+import re
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from muster.agent import layout
+from muster.agent.boot.system import BootError, log, run, wait_for, which, write
+
+Mounter = Callable[[Path], None]
+PATIENCE = 300
+"""Seconds to wait for a server or a volume. A new EFS mount target's name may take 90 to resolve."""
+
+_COPY_SECONDS = 3600
+_CLIENTS = {"efs": "amazon-efs-utils", "lustre": "the Lustre client", "nfs": "an NFS client"}
+
+
+def _receipt(path: Path) -> Path:
+    return layout.RUN / "mounts" / hashlib.sha256(bytes(path)).hexdigest()
+
+
+def is_mounted(path: Path) -> bool:
+    """By the agent, in this boot. A hardened image has a partition of its own on /home, which is not what is wanted."""
+    if not _receipt(path).exists():
+        return False
+    escaped = re.sub(rb"[ \t\n\\]", lambda space: b"\\%03o" % space[0][0], bytes(path.resolve()))
+    return any(line.split(b" ")[4] == escaped for line in Path("/proc/self/mountinfo").read_bytes().splitlines())
+
+
+def attach(kind: str, source: str | Path, options: str, path: Path, *, timeout: float = PATIENCE) -> None:
+    path.mkdir(parents=True, exist_ok=True)
+    run("mount", "-t", kind, "-o", options, source, path, timeout=timeout)
+    write(_receipt(path), "")
+
+
+def remote(kind: str, source: str, options: str, path: Path) -> None:
+    """Mount a network file system unless it is there, waiting for a server that is still starting."""
+    if is_mounted(path):
+        return
+    if not which(f"mount.{kind}"):
+        raise BootError(f"{path} cannot be mounted, since the image lacks {_CLIENTS[kind]} (mount.{kind})")
+    faults: list[BootError] = []
+
+    def attempt() -> bool:
+        try:
+            attach(kind, source, options, path, timeout=60)
+        except BootError as fault:
+            if not faults:
+                log.info("%s; trying again", fault)
+            faults.append(fault)
+            return False
+        return True
+
+    if not wait_for(attempt, PATIENCE, slowest=10):
+        raise BootError(f"could not mount {source}; do the security groups let this node reach it? {faults[-1]}")
+
+
+@contextmanager
+def staged(mount: Mounter) -> Iterator[Path]:
+    """A file system in a place of its own, so that it can be filled from the directory that it will hide."""
+    path = layout.RUN / "staged"
+    mount(path)
+    try:
+        yield path
+    finally:
+        run("umount", path)
+
+
+def copy_once(source: Path, target: Path) -> None:
+    """Copy a directory unless the target exists. A copy that was cut short is never taken for a whole one."""
+    if not os.path.lexists(target):
+        partial = target.with_name(f".{target.name}.partial")
+        target.parent.mkdir(parents=True, exist_ok=True)
+        run("rsync", "--archive", "--hard-links", f"{source}/", partial, timeout=_COPY_SECONDS)
+        partial.rename(target)
+
+
+def open_to_all(path: Path, *, fresh: bool = False) -> None:
+    """Let every user write to new or empty storage, as to /tmp. What has an owner or contents keeps its permissions."""
+    try:
+        if fresh or (path.stat().st_uid == 0 and all(entry.name == "lost+found" for entry in path.iterdir())):
+            path.chmod(0o1777)
+    except OSError as fault:
+        # The server may squash root, or be read-only.
+        log.info("%s keeps its permissions: %s", path, fault.strerror)
