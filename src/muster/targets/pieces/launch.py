@@ -2,8 +2,12 @@
 
 from collections.abc import Mapping, Sequence
 
+from muster.agent.manifest.storage import MAPPED_DISKS
 from muster.blueprint import Blueprint, Interface, NodeGroup
 from muster.targets.pieces.template import Json, Value, given, tag_list
+
+MAPPED_FAMILIES = ("c1", "c3", "d2", "h1", "i2", "m1", "m2", "m3", "r3", "x1", "x1e")
+"""Those whose instance store predates NVMe, and so is attached only if the launch asks for it."""
 
 
 def launch_data(
@@ -30,7 +34,7 @@ def launch_data(
             "KeyName": group.key_name,
             "IamInstanceProfile": profile,
             "EbsOptimized": True if optimized else None,
-            "BlockDeviceMappings": [{"DeviceName": group.image.root_device, "Ebs": given(volume)}],
+            "BlockDeviceMappings": [{"DeviceName": group.image.root_device, "Ebs": given(volume)}, *_mapped(group)],
             "NetworkInterfaces": [_interface(group, interface, security_groups) for interface in group.interfaces],
             "Placement": placement_group and {"GroupId" if by_id else "GroupName": placement_group},
             "InstanceMarketOptions": _market(group),
@@ -43,6 +47,13 @@ def launch_data(
             "UserData": user_data,
         }
     )
+
+
+def _mapped(group: NodeGroup) -> list[Json]:
+    """EC2 ignores the mappings for which a type has no disk."""
+    if not any(choice.name.partition(".")[0] in MAPPED_FAMILIES for choice in group.instance_types):
+        return []
+    return [{"DeviceName": device, "VirtualName": f"ephemeral{index}"} for index, device in enumerate(MAPPED_DISKS)]
 
 
 def _interface(group: NodeGroup, interface: Interface, security_groups: Sequence[Value]) -> Json:

@@ -1,0 +1,73 @@
+"""EBS volumes, which the head node mounts and exports."""
+
+import zlib
+from collections.abc import Sequence
+from string import ascii_lowercase
+
+from muster.agent.manifest.launch import HEAD_RESOURCE
+from muster.agent.manifest.storage import Ebs, Volume
+from muster.blueprint import Storage
+from muster.errors import MusterError
+from muster.targets.pieces.template import Value, ref, tag_list
+from muster.targets.slurm.draft import Draft
+from muster.targets.slurm.storage import fate, naming
+
+_DEVICES = [f"/dev/xvd{first}{second}" for first in "cd" for second in ascii_lowercase[:24]]
+"""Clear of the names that images use, and of `MAPPED_DISKS`."""
+
+
+def add(draft: Draft, items: Sequence[Storage]) -> tuple[Ebs, ...]:
+    devices = _devices([name for item in items for name in naming.volumes(item)])
+    return tuple(_add(draft, item, devices) for item in items)
+
+
+def _devices(names: Sequence[str]) -> dict[str, str]:
+    """A new device name detaches a volume, so each comes from a hash, and not from a position in the file."""
+    if len(names) > len(_DEVICES):
+        fix = "use fewer and larger volumes, or Efs"
+        raise MusterError(f"the head node cannot attach {len(names)} EBS volumes, only {len(_DEVICES)}", fix=fix)
+    taken: dict[str, str] = {}
+    for name in sorted(names):
+        start = zlib.crc32(name.encode()) % len(_DEVICES)
+        taken[name] = next(it for it in _DEVICES[start:] + _DEVICES[:start] if it not in taken.values())
+    return taken
+
+
+def _add(draft: Draft, item: Storage, devices: dict[str, str]) -> Ebs:
+    settings, volumes = item.spec.ebs_settings, []
+    if settings.raid and settings.snapshot_id:
+        message = f"the RAID set {item.name} cannot start from {settings.snapshot_id}, which is of one volume"
+        raise MusterError(message, fix="remove Raid or SnapshotId")
+    for name in naming.volumes(item):
+        volume = item.existing_id or _add_volume(draft, item, name)
+        # The stack attaches it, so the head node's role, which may be the user's own, needs no right to.
+        properties = {"VolumeId": volume, "InstanceId": ref(HEAD_RESOURCE), "Device": devices[name]}
+        draft.template.add(f"{name}Attachment", "EC2::VolumeAttachment", properties)
+        volumes.append(Volume(draft.defer(name, volume), devices[name]))
+    level = settings.raid.type if settings.raid else None
+    return Ebs(item.mount_dir, tuple(volumes), level, grow=item.is_new and bool(settings.snapshot_id))
+
+
+def _add_volume(draft: Draft, item: Storage, logical_id: str) -> Value:
+    disk, settings = item.disk, item.spec.ebs_settings
+    assert disk
+    if disk.size is None:
+        draft.assumptions[f"the volume of {item.name} is as large as {settings.snapshot_id}"] = None
+    properties = {
+        "AvailabilityZone": _zone(draft),
+        "VolumeType": disk.type,
+        "Size": disk.size,
+        "Iops": disk.iops,
+        "Throughput": disk.throughput,
+        "Encrypted": disk.encrypted,
+        "KmsKeyId": settings.kms_key_id,
+        "SnapshotId": settings.snapshot_id,
+        "Tags": tag_list({"Name": item.name}),
+    }
+    return draft.template.add(logical_id, "EC2::Volume", properties, **fate.attributes(item.deletion_policy))
+
+
+def _zone(draft: Draft) -> Value:
+    subnet = draft.blueprint.head.subnets[0]
+    known = draft.blueprint.zones.get(subnet)
+    return known or draft._unknown("HeadNodeZone", "AWS::EC2::AvailabilityZone::Name", f"the zone of {subnet}")

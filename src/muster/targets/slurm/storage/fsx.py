@@ -1,0 +1,36 @@
+"""How nodes mount FSx: Lustre, File Cache, and volumes of ONTAP and OpenZFS."""
+
+from muster.agent.manifest.storage import NFS_OPTIONS, Remote
+from muster.blueprint import Storage
+from muster.targets.pieces.template import Value, join
+from muster.targets.slurm.draft import Draft
+from muster.targets.slurm.storage import lustre, naming
+
+_LUSTRE_OPTIONS = "flock,user_xattr,noatime,_netdev"
+# A cache evicts the files that were read longest ago, so it needs access times.
+_CACHE_OPTIONS = "flock,user_xattr,relatime,_netdev"
+
+
+def add(draft: Draft, item: Storage) -> Remote:
+    stem = naming.stem(item)
+    server, name = lustre.add(draft, item) if item.is_new else _existing(draft, item)
+    if item.kind in ("FsxOntap", "FsxOpenZfs"):
+        return Remote(item.mount_dir, "nfs", draft.defer(stem, join(server, ":", name)), NFS_OPTIONS)
+    return Remote(
+        item.mount_dir,
+        "lustre",
+        draft.defer(stem, join(server, "@tcp:/", name)),
+        _CACHE_OPTIONS if item.kind == "FileCache" else _LUSTRE_OPTIONS,
+        fresh=item.lustre_deployment is not None,
+    )
+
+
+def _existing(draft: Draft, item: Storage) -> tuple[Value, Value]:
+    stem, source = naming.stem(item), item.existing_id or ""
+    found = draft.facts.fsx.get(source)
+    server, name = (found.dns_name, found.mount_name) if found else ("", "")
+    what = "path" if source.startswith("fsvol-") else "mount name"
+    return (
+        server or draft._unknown(f"{stem}DnsName", "String", f"the DNS name that serves {source}"),
+        name or draft._unknown(f"{stem}MountName", "String", f"the {what} of {source}"),
+    )

@@ -1,0 +1,79 @@
+"""A new FSx for Lustre file system."""
+
+from muster.blueprint import Storage
+from muster.spec.lustre import DataRepositoryAssociation
+from muster.targets.pieces import firewall
+from muster.targets.pieces.template import Json, Value, attribute, given, join, ref, tag_list
+from muster.targets.slurm.draft import Draft
+from muster.targets.slurm.storage import access, fate, naming
+
+_PORTS = (988, 1023)
+"""Lustre needs 988 and 1018 to 1023. One range takes half as many of a group's 60 rules."""
+_VERSION = "2.12"
+"""FSx's default for most deployment types is 2.10, which has no repository associations."""
+
+
+def add(draft: Draft, item: Storage) -> tuple[Value, Value]:
+    """Gives its DNS name and its mount name."""
+    settings, stem, policy = item.spec.fsx_lustre_settings, naming.stem(item), item.deletion_policy
+    group = access.add_group(draft, stem, _PORTS, policy)
+    # FSx refuses a group in which its servers cannot reach each other.
+    among_servers = access.admit(draft, f"{stem}FromItself", group, group, _PORTS, policy)
+    # A server opens connections to its clients too.
+    for own in dict.fromkeys(firewall.own_group(it) for it in draft.blueprint.groups if not it.security_groups):
+        access.admit(draft, f"{stem}To{own.removesuffix('SecurityGroup')}", ref(own), group, _PORTS)
+    properties = {
+        "FileSystemType": "LUSTRE",
+        "FileSystemTypeVersion": None if settings.backup_id else _VERSION,
+        "BackupId": settings.backup_id,
+        "StorageCapacity": settings.storage_capacity,
+        "StorageType": settings.storage_type,
+        "KmsKeyId": settings.kms_key_id,
+        # It lives in one zone, and it is the compute nodes that move the data.
+        "SubnetIds": [draft.blueprint.queues[0].subnets[0]],
+        "SecurityGroupIds": [group],
+        "LustreConfiguration": _configuration(item) or None,
+        "Tags": tag_list({"Name": item.name}),
+    }
+    logical_id, attributes = naming.file_system(stem), fate.attributes(policy)
+    system = draft.template.add(logical_id, "FSx::FileSystem", properties, DependsOn=among_servers, **attributes)
+    for link in settings.data_repository_associations:
+        name = f"{stem}Link{naming.part(link.name)}"
+        draft.template.add(name, "FSx::DataRepositoryAssociation", _association(system, link), **attributes)
+        draft.before_boot.append(name)
+    server = join(system, {"Fn::Sub": ".fsx.${AWS::Region}.${AWS::URLSuffix}"})
+    return server, attribute(logical_id, "LustreMountName")
+
+
+def _configuration(item: Storage) -> Json:
+    settings = item.spec.fsx_lustre_settings
+    return given(
+        {
+            "DeploymentType": item.lustre_deployment,
+            "PerUnitStorageThroughput": settings.per_unit_storage_throughput,
+            # FSx requires it of HDD storage.
+            "DriveCacheType": settings.drive_cache_type or ("NONE" if settings.storage_type == "HDD" else None),
+            "DataCompressionType": settings.data_compression_type,
+            "ImportPath": settings.import_path,
+            "ExportPath": settings.export_path,
+            "ImportedFileChunkSize": settings.imported_file_chunk_size,
+            "AutoImportPolicy": settings.auto_import_policy,
+            "AutomaticBackupRetentionDays": settings.automatic_backup_retention_days,
+            "DailyAutomaticBackupStartTime": settings.daily_automatic_backup_start_time,
+            "CopyTagsToBackups": settings.copy_tags_to_backups,
+            "WeeklyMaintenanceStartTime": settings.weekly_maintenance_start_time,
+        }
+    )
+
+
+def _association(system: Json, link: DataRepositoryAssociation) -> Json:
+    policies = {"AutoImportPolicy": link.auto_import_policy, "AutoExportPolicy": link.auto_export_policy}
+    return {
+        "FileSystemId": system,
+        "FileSystemPath": link.file_system_path,
+        "DataRepositoryPath": link.data_repository_path,
+        "BatchImportMetaDataOnCreate": link.batch_import_meta_data_on_create,
+        "ImportedFileChunkSize": link.imported_file_chunk_size,
+        "S3": {key: {"Events": list(dict.fromkeys(events))} for key, events in policies.items() if events} or None,
+        "Tags": tag_list({"Name": link.name}),
+    }
