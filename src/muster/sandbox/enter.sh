@@ -13,22 +13,27 @@ if [ -d "$root/sys/devices/system/cpu/smt" ]; then
   echo on >"$root/sys/devices/system/cpu/smt/control"
 fi
 mount -t tmpfs -o mode=755 none "$root/run"
-mount -t tmpfs -o mode=755 none "$root/dev"
-mkdir -m 1777 "$root/dev/shm" "$root/dev/pts" "$root/run/lock"
+# These two lie beside the root, where the daemon can plug disks in. The host's own disks are hidden.
+mkdir -p "$root/../dev/shm" "$root/../dev/pts" "$root/../block"
+mount --bind "$root/../dev" "$root/dev"
+mount --bind "$root/../block" "$root/sys/block"
+mkdir -m 1777 "$root/run/lock"
+mount -t tmpfs none "$root/dev/shm"
 mount -t devpts -o newinstance,ptmxmode=666,mode=620 none "$root/dev/pts"
 for device in null zero full random urandom tty; do
-  : >"$root/dev/$device"
+  touch "$root/dev/$device"
   mount --bind "/dev/$device" "$root/dev/$device"
 done
 while [ "$gpus" -gt 0 ]; do
   gpus=$((gpus - 1))
-  : >"$root/dev/nvidia$gpus"
+  touch "$root/dev/nvidia$gpus"
   mount --bind /dev/null "$root/dev/nvidia$gpus"
 done
-ln -s pts/ptmx /proc/self/fd "$root/dev"
-ln -s fd/0 "$root/dev/stdin"
-ln -s fd/1 "$root/dev/stdout"
-ln -s fd/2 "$root/dev/stderr"
+ln -sfn pts/ptmx "$root/dev/ptmx"
+ln -sfn /proc/self/fd "$root/dev/fd"
+ln -sfn fd/0 "$root/dev/stdin"
+ln -sfn fd/1 "$root/dev/stdout"
+ln -sfn fd/2 "$root/dev/stderr"
 mount --rbind exports "$root/.sandbox/exports"
 mount --bind pycache "$root/.sandbox/pycache"
 echo ready >&0

@@ -27,6 +27,8 @@ class Made:
     ref: str
     delete: Callable[[], object] = lambda: None
     attributes: Json = field(default_factory=dict)
+    snapshot: Callable[[], object] | None = None
+    """For the types that take `DeletionPolicy: Snapshot`."""
 
 
 @dataclass(frozen=True)
@@ -131,10 +133,18 @@ class Stack:
             resource = self.resources[logical_id]
             if resource.get("DeletionPolicy") in keep:
                 self._record(logical_id, resource["Type"], self.made[logical_id].ref, "DELETE_SKIPPED")
-            elif not self._step(logical_id, "DELETE", lambda name: self.made[name].delete()):
+            elif not self._step(logical_id, "DELETE", self._delete):
                 return False
             del self.made[logical_id]
         return True
+
+    def _delete(self, logical_id: str) -> None:
+        made = self.made[logical_id]
+        if self.resources[logical_id].get("DeletionPolicy") == "Snapshot":
+            if not made.snapshot:
+                raise ValueError(f"{self.resources[logical_id]['Type']} does not support the DeletionPolicy Snapshot")
+            made.snapshot()
+        made.delete()
 
     def _step(self, logical_id: str, verb: str, action: Callable[[str], object]) -> bool:
         def record(outcome: str, reason: str = "") -> None:

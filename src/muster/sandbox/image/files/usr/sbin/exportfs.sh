@@ -5,8 +5,13 @@ here=/.sandbox/exports/$(cat /.sandbox/address)
 mkdir -p "$here"
 cat /etc/exports.d/*.exports | while read -r quoted clients; do
   directory=$(printf %b "${quoted//\\/\\0}")
+  if [ ! -d "$directory" ]; then
+    echo "exportfs: Failed to stat $directory: No such file or directory" >&2
+    exit 1
+  fi
+  [[ $clients != *,mountpoint* ]] || mountpoint -q "$directory" || continue
   name=$(printf %s "$directory" | sha1sum | cut -c-16)
   mkdir -p "$here/$name"
-  [ "$here/$name" -ef "$directory" ] || mount --bind "$directory" "$here/$name"
+  [ "$here/$name" -ef "$directory" ] || /usr/bin/mount --bind "$directory" "$here/$name"
   echo "$clients" >"$here/$name.clients"
 done

@@ -1,0 +1,145 @@
+"""Disks. Each is a folder with a small sparse image, `disk`, which the real blkid and mkfs work on.
+
+The files of the image's file system lie beside it: see the stand-in for `mount`.
+"""
+
+import os
+import random
+import shutil
+import subprocess
+from pathlib import Path
+from typing import Any
+from unittest import mock
+
+from moto.ec2.models.instance_types import INSTANCE_TYPES
+
+from muster.sandbox.cloud.calls import backend
+from muster.sandbox.cloud.instances import Machine
+from muster.sandbox.cloud.parts import Cloud
+from muster.sandbox.cloud.seed import Wishes
+from muster.sandbox.cloud.stacks.stack import Made, Order
+
+_STORE = Path("exports/ebs")
+_IDS = "moto.ec2.models.elastic_block_store"
+_EXISTING_GIB = 1
+
+
+class Disks:
+    def __init__(self, cloud: Cloud) -> None:
+        self._cloud = cloud
+        self._roots: dict[str, Path] = {}
+        cloud.makers["AWS::EC2::Volume"] = self._volume
+        cloud.makers["AWS::EC2::VolumeAttachment"] = self._attachment
+        cloud.providers.append(self._provide)
+        cloud.instances.before_boot.append(self._plug_all)
+
+    def _provide(self, wishes: Wishes) -> None:
+        """Volumes and snapshots that a file names start blank."""
+        ec2 = backend("ec2", wishes.region)
+        zone = ec2.get_subnet(wishes.cluster["HeadNode"]["Networking"]["SubnetId"]).availability_zone
+        for name in wishes.names.get("volumes", ()):
+            if not (_STORE / name).exists():
+                with mock.patch(f"{_IDS}.random_volume_id", return_value=name):
+                    ec2.create_volume(_EXISTING_GIB, zone)
+                _size(_STORE / name, _EXISTING_GIB)
+        for name in wishes.names.get("snapshots", ()):
+            if not (_STORE / name).exists():
+                source = ec2.create_volume(_EXISTING_GIB, zone).id
+                with mock.patch(f"{_IDS}.random_snapshot_id", return_value=name):
+                    ec2.create_snapshot(source, "Named in a cluster file")
+                ec2.delete_volume(source)
+                _size(_STORE / name, _EXISTING_GIB)
+
+    def _volume(self, order: Order) -> Made:
+        ec2, asked = order.client("ec2"), dict(order.properties)
+        tags = list({tag["Key"]: tag for tag in (*order.stack.tags, *asked.pop("Tags", ()))}.values())
+        made = ec2.create_volume(**asked, TagSpecifications=[{"ResourceType": "volume", "Tags": tags}])
+        name = made["VolumeId"]
+        if source := order.properties.get("SnapshotId"):
+            _copy(source, name)
+        _size(_STORE / name, made["Size"])
+
+        def delete() -> None:
+            ec2.delete_volume(VolumeId=name)
+            shutil.rmtree(_STORE / name)
+
+        return Made(name, delete, snapshot=lambda: _copy(name, ec2.create_snapshot(VolumeId=name)["SnapshotId"]))
+
+    def _attachment(self, order: Order) -> Made:
+        ec2, asked = backend("ec2", order.stack.region), order.properties
+        with self._cloud.lock:
+            volume, machine = ec2.get_volume(asked["VolumeId"]), self._cloud.instances.machines[asked["InstanceId"]]
+            if volume.attachment:
+                raise ValueError(f"{volume.id} is already attached to an instance")
+            if volume.zone.name != ec2.get_subnet(machine.launch.subnet).availability_zone:
+                raise ValueError(f"The volume '{volume.id}' is not in the same availability zone as the instance")
+            if asked["Device"] in machine.record.block_device_mapping:
+                raise ValueError(f"Attachment point {asked['Device']} is already in use")
+            attachment = ec2.attach_volume(volume.id, machine.record.id, asked["Device"])
+            if root := self._roots.get(machine.record.id):
+                _plug(root, *_as_seen(machine, volume))
+
+        def detach() -> None:
+            with self._cloud.lock:
+                if volume.attachment is attachment:
+                    ec2.detach_volume(volume.id, machine.record.id, asked["Device"])
+
+        return Made(order.name, detach)
+
+    def _plug_all(self, machine: Machine, root: Path) -> None:
+        with self._cloud.lock:
+            self._roots[machine.record.id] = root
+            for folder in ("dev", "block"):
+                shutil.rmtree(root.parent / folder, ignore_errors=True)
+            volumes = backend("ec2", machine.launch.region).volumes.values()
+            own = [it for it in volumes if it.attachment and it.attachment.instance is machine.record]
+            disks = [*(_as_seen(machine, it) for it in own if (_STORE / it.id).exists()), *_store(machine, root)]
+            # As on Nitro, NVMe disks are numbered in the order in which they happen to answer.
+            for disk in random.sample(disks, len(disks)):
+                _plug(root, *disk)
+
+
+_Disk = tuple[str, str, str, str]
+"""Its folder as the instance sees it, its name unless it is NVMe, its model and its serial number."""
+
+
+def _as_seen(machine: Machine, volume: Any) -> _Disk:
+    xen = INSTANCE_TYPES[machine.record.instance_type].get("Hypervisor") == "xen"
+    name = Path(volume.attachment.device).name if xen else ""
+    return f"/.sandbox/{_STORE}/{volume.id}", name, "Amazon Elastic Block Store", volume.id.replace("-", "")
+
+
+def _store(machine: Machine, root: Path) -> list[_Disk]:
+    """The instance's own disks. Those that are not NVMe appear only if the launch maps them."""
+    store = INSTANCE_TYPES[machine.record.instance_type].get("InstanceStorageInfo", {})
+    mappings = machine.launch.data.get("BlockDeviceMappings", ())
+    names = {it.get("VirtualName"): Path(it["DeviceName"]).name for it in mappings}
+    disks = []
+    for index in range(sum(kind["Count"] for kind in store.get("Disks", ()))):
+        name = names.get(f"ephemeral{index}") if store["NvmeSupport"] == "unsupported" else ""
+        if name is not None:
+            _size(root / f".sandbox/disks/{index}", 0)
+            disks.append((f"/.sandbox/disks/{index}", name, "Amazon EC2 NVMe Instance Storage", f"AWS{index:017X}"))
+    return disks
+
+
+def _plug(root: Path, folder: str, name: str, model: str, serial: str) -> None:
+    dev, block = root.parent / "dev", root.parent / "block"
+    node = name or f"nvme{len(list(block.glob('nvme*'))) + 1}n1"
+    (block / node / "device").mkdir(parents=True)
+    if not name:
+        (block / node / "device/model").write_text(f"{model:40}\n")
+        (block / node / "device/serial").write_text(f"{serial:20}\n")
+    dev.mkdir(exist_ok=True)
+    (dev / node).symlink_to(f"{folder}/disk")
+
+
+def _size(folder: Path, gib: int) -> None:
+    """An image is to scale, since formatting one of full size would fill the sandbox's memory."""
+    folder.mkdir(parents=True, exist_ok=True)
+    (folder / "disk").touch(0o600)
+    os.truncate(folder / "disk", (16 << 20) + (gib << 16))
+
+
+def _copy(source: str, target: str) -> None:
+    subprocess.run(["cp", "--archive", _STORE / source, _STORE / target], check=True)

@@ -1,0 +1,100 @@
+"""EFS. moto keeps the records."""
+
+import json
+from functools import partial
+from pathlib import Path
+from unittest import mock
+
+from muster.sandbox.cloud import policies
+from muster.sandbox.cloud.calls import arn, backend
+from muster.sandbox.cloud.parts import Cloud
+from muster.sandbox.cloud.seed import Wishes
+from muster.sandbox.cloud.stacks.stack import Made, Order
+from muster.sandbox.cloud.storage.servers import Denied, Mount, Servers, dns_name, require_open
+
+
+class Efs:
+    def __init__(self, cloud: Cloud, servers: Servers) -> None:
+        self._servers = servers
+        self._folders: dict[str, Path] = {}
+        self._provided: set[str] = set()
+        cloud.makers["AWS::EFS::FileSystem"] = self._file_system
+        cloud.makers["AWS::EFS::MountTarget"] = _mount_target
+        cloud.providers.append(self._provide)
+
+    def _provide(self, wishes: Wishes) -> None:
+        efs, region = backend("efs", wishes.region), wishes.region
+        for name in wishes.names.get("efs", ()):
+            if name not in self._folders:
+                with mock.patch("moto.efs.models.mock_random.get_random_hex", return_value=name.removeprefix("fs-")):
+                    efs.create_file_system(name, None, False, None, None, None, None, False, [])
+                self._start(name, region)
+                self._provided.add(name)
+            system = efs.file_systems_by_id.get(name)
+            for subnet in wishes.names["subnets"] if system and name in self._provided else ():
+                if not system.has_mount_target(backend("ec2", region).get_subnet(subnet)):
+                    efs.create_mount_target(name, subnet, security_groups=[self._servers.open_group(wishes)])
+        for settings in (item.get("EfsSettings", {}) for item in wishes.cluster.get("SharedStorage", ())):
+            name, owner = settings.get("AccessPointId"), settings.get("FileSystemId")
+            if name and owner and name not in efs.access_points:
+                made = efs.create_access_point(name, [], owner, None, {"Path": f"/{name}"})
+                efs.access_points[name] = efs.access_points.pop(made.access_point_id)
+                made.access_point_id = name
+                (self._folders[owner] / name).mkdir()
+
+    def _file_system(self, order: Order) -> Made:
+        efs, asked = order.client("efs"), dict(order.properties)
+        name = efs.create_file_system(Tags=asked.pop("FileSystemTags", []), **asked)["FileSystemId"]
+        self._start(name, order.stack.region)
+
+        def delete() -> None:
+            efs.delete_file_system(FileSystemId=name)
+            self._servers.stop(name, _hosts(name, order.stack.region))
+            del self._folders[name]
+
+        return Made(name, delete)
+
+    def _start(self, name: str, region: str) -> None:
+        self._folders[name] = self._servers.start(name, _hosts(name, region), partial(self._serve, name))
+
+    def _serve(self, name: str, mount: Mount) -> Path:
+        launch, point = mount.client.launch, mount.options.get("accesspoint")
+        efs, zone = backend("efs", launch.region), backend("ec2", launch.region).get_subnet(launch.subnet)
+        if (needing := mount.options.keys() & {"iam", "accesspoint"}) and "tls" not in mount.options:
+            raise Denied(f'The "tls" option is required when mounting via "{min(needing)}"')
+        targets = (it for it in efs.mount_targets_by_id.values() if it.file_system_id == name)
+        target = next((it for it in targets if it.availability_zone_name == zone.availability_zone), None)
+        if mount.kind == "lustre" or not target:
+            raise Denied(f"Failed to resolve {name}: it has no mount target in {zone.availability_zone}")
+        interface = backend("ec2", launch.region).get_network_interface(target.network_interface_id)
+        require_open([group.id for group in interface.group_set], 2049, mount.client)
+        found = efs.access_points.get(point)
+        if (point and not (found and found.file_system_id == name)) or not _authorized(name, mount):
+            raise Denied(f"access denied by server while mounting {name}:{mount.path}")
+        return self._folders[name] / f"{found.root_directory['Path'] if found else ''}/{mount.path}".lstrip("/")
+
+
+def _hosts(name: str, region: str) -> tuple[str, str]:
+    return name, dns_name(name, "efs", region)
+
+
+def _authorized(name: str, mount: Mount) -> bool:
+    """A mount with `iam` is judged as if the file system's own policy granted nothing."""
+    if "iam" not in mount.options:
+        return True
+    region, point = mount.client.launch.region, mount.options.get("accesspoint")
+    role = backend("iam", region).get_role(mount.client.launch.role)
+    texts = [*role.policies.values(), *(policy.document for policy in role.managed_policies.values())]
+    through = arn("elasticfilesystem", region, f"access-point/{point}")
+    context: dict[str, str | list[str]] = {"elasticfilesystem:AccessPointArn": through} if point else {}
+    resource = arn("elasticfilesystem", region, f"file-system/{name}")
+    return all(
+        policies.allows(map(json.loads, texts), policies.Request(f"elasticfilesystem:Client{what}", resource, context))
+        for what in ("Mount", "Write", "RootAccess")
+    )
+
+
+def _mount_target(order: Order) -> Made:
+    efs = order.client("efs")
+    name = efs.create_mount_target(**order.properties)["MountTargetId"]
+    return Made(name, lambda: efs.delete_mount_target(MountTargetId=name))

@@ -1,0 +1,142 @@
+"""FSx. moto's has no File Cache, no repository associations and no network, so the records are kept here."""
+
+import secrets
+from collections import defaultdict
+from functools import partial
+from pathlib import Path
+
+from botocore.validate import validate_parameters
+
+from muster.sandbox.cloud.calls import Call, Json, Refusal, backend
+from muster.sandbox.cloud.parts import Cloud
+from muster.sandbox.cloud.seed import Wishes
+from muster.sandbox.cloud.stacks.stack import Made, Order
+from muster.sandbox.cloud.storage.servers import Denied, Mount, Servers, admits, dns_name, require_open
+
+_KINDS = ("FileSystem", "FileCache", "Volume", "StorageVirtualMachine", "Backup")
+_LUSTRE_PORT, _NFS_PORT = 988, 2049
+
+
+class Fsx:
+    def __init__(self, cloud: Cloud, servers: Servers) -> None:
+        self._cloud, self._servers = cloud, servers
+        self._records: dict[str, dict[str, Json]] = defaultdict(dict)
+        self._folders: dict[str, Path] = {}
+        cloud.makers["AWS::FSx::FileSystem"] = self._file_system
+        cloud.makers["AWS::FSx::DataRepositoryAssociation"] = self._association
+        cloud.providers.append(self._provide)
+        cloud.gateway.handlers |= {("fsx", f"Describe{kind}s"): partial(self._describe, kind) for kind in _KINDS}
+
+    def _describe(self, kind: str, call: Call) -> Json:
+        records = self._records[kind]
+        names = call.parameters.get(f"{kind}Ids") or list(records)
+        if missing := [name for name in names if name not in records]:
+            raise Refusal(f"{kind}NotFound", f"{missing[0]} does not exist.")
+        return {f"{kind}s": [records[name] | {f"{kind}Id": name} for name in names]}
+
+    def _provide(self, wishes: Wishes) -> None:
+        for name in wishes.names.get("backups", ()):
+            self._records["Backup"][name] = {"Lifecycle": "AVAILABLE", "FileSystem": {"FileSystemType": "LUSTRE"}}
+        items = wishes.cluster.get("SharedStorage", ())
+        ontap = {item.get("FsxOntapSettings", {}).get("VolumeId") for item in items}
+        for name in (name for name in wishes.names.get("fsx", ()) if name not in self._folders):
+            place = wishes.region, wishes.names["subnets"][0], [self._servers.open_group(wishes)]
+            if not name.startswith("fsvol-"):
+                self._start(name, "LUSTRE", secrets.token_hex(4), *place)
+                continue
+            kind, system = "ONTAP" if name in ontap else "OPENZFS", name.replace("fsvol-", "fs-0")
+            path, machine = "/vol1" if kind == "ONTAP" else "/fsx", name.replace("fsvol-", "svm-")
+            record = self._start(system, kind, path, *place, host=f"{machine}.{system}" if kind == "ONTAP" else "")
+            self._folders[name] = self._folders[system]
+            volume: Json = {"OpenZFSConfiguration": {"VolumePath": path}}
+            if kind == "ONTAP":
+                volume = {"OntapConfiguration": {"JunctionPath": path, "StorageVirtualMachineId": machine}}
+                self._records["StorageVirtualMachine"][machine] = {
+                    "Endpoints": {"Nfs": {"DNSName": record.pop("DNSName")}}
+                }
+            self._records["Volume"][name] = volume | {"FileSystemId": system, "VolumeType": kind}
+
+    def _start(
+        self, name: str, kind: str, path: str, region: str, subnet: str, groups: list[str], host: str = ""
+    ) -> Json:
+        """`path` is a Lustre mount name, or the path of an NFS export."""
+        ec2, lustre, host = backend("ec2", region), kind == "LUSTRE", dns_name(host or name, "fsx", region)
+        home = ec2.get_subnet(subnet)
+        interface = ec2.create_network_interface(home, home.get_available_subnet_ip(None), group_ids=groups)
+
+        def serve(mount: Mount) -> Path:
+            if mount.kind != ("lustre" if lustre else "nfs"):
+                raise Denied("Connection refused")
+            require_open([it.id for it in interface.group_set], _LUSTRE_PORT if lustre else _NFS_PORT, mount.client)
+            if mount.path.strip("/") != path.strip("/"):
+                raise Denied(f"{host} has no {mount.path}: No such file or directory")
+            return self._folders[name]
+
+        self._folders[name] = self._servers.start(name, [host], serve)
+        record: Json = {"FileSystemType": kind, "Lifecycle": "AVAILABLE", "VpcId": home.vpc_id, "DNSName": host}
+        record |= {"NetworkInterfaceIds": [interface.id]} | (
+            {"LustreConfiguration": {"MountName": path}} if lustre else {}
+        )
+        self._records["FileCache" if name.startswith("fc-") else "FileSystem"][name] = record
+        return record
+
+    def _file_system(self, order: Order) -> Made:
+        asked, region = order.properties, order.stack.region
+        lustre, groups = asked.get("LustreConfiguration", {}), asked["SecurityGroupIds"]
+        if "BackupId" in asked:
+            _validate(order, "CreateFileSystemFromBackup", {k: v for k, v in asked.items() if k != "FileSystemType"})
+        else:
+            _validate(order, "CreateFileSystem", asked)
+        if asked.get("StorageType") == "HDD" and "DriveCacheType" not in lustre:
+            raise ValueError("DriveCacheType is required when StorageType is HDD")
+        name = f"fs-0{secrets.token_hex(8)}"
+        mount_name = "fsx" if lustre.get("DeploymentType") == "SCRATCH_1" else secrets.token_hex(4)
+        with self._cloud.lock:
+            if not admits(region, groups, _LUSTRE_PORT, set(groups)):
+                raise ValueError("The provided security groups do not permit Lustre LNET network traffic on port 988")
+            record = self._start(name, "LUSTRE", mount_name, region, asked["SubnetIds"][0], groups)
+            record["FileSystemTypeVersion"] = asked.get(
+                "FileSystemTypeVersion", None if "BackupId" in asked else "2.10"
+            )
+        if "ImportPath" in lustre:
+            _import(order, lustre["ImportPath"], self._folders[name])
+
+        def delete() -> None:
+            order.client("ec2").delete_network_interface(NetworkInterfaceId=record["NetworkInterfaceIds"][0])
+            self._servers.stop(name, [record["DNSName"]])
+            del self._records["FileSystem"][name], self._folders[name]
+
+        return Made(name, delete, {"LustreMountName": mount_name})
+
+    def _association(self, order: Order) -> Made:
+        asked = order.properties
+        _validate(order, "CreateDataRepositoryAssociation", asked)
+        record = self._records["FileSystem"][asked["FileSystemId"]]
+        if record["FileSystemTypeVersion"] == "2.10" or record["LustreConfiguration"]["MountName"] == "fsx":
+            raise ValueError("Data repository associations need Lustre 2.12 or later, and not SCRATCH_1")
+        folder = _inside(self._folders[asked["FileSystemId"]], asked["FileSystemPath"])
+        folder.mkdir(parents=True, exist_ok=True)
+        if asked.get("BatchImportMetaDataOnCreate"):
+            _import(order, asked["DataRepositoryPath"], folder)
+        return Made(f"dra-0{secrets.token_hex(8)}")
+
+
+def _validate(order: Order, operation: str, asked: Json) -> None:
+    validate_parameters(asked, order.client("fsx").meta.service_model.operation_model(operation).input_shape)
+
+
+def _inside(folder: Path, path: str) -> Path:
+    if ".." in path.split("/"):
+        raise ValueError(f"{path} is not a path within the file system")
+    return folder / path.lstrip("/")
+
+
+def _import(order: Order, url: str, folder: Path) -> None:
+    """Copy what is in S3 now. Later changes are not followed, in either direction."""
+    s3, (bucket, _, prefix) = order.client("s3"), url.removeprefix("s3://").partition("/")
+    prefix = f"{prefix.rstrip('/')}/".lstrip("/")
+    pages = s3.get_paginator("list_objects_v2").paginate(Bucket=bucket, Prefix=prefix)
+    for key in (it["Key"] for page in pages for it in page.get("Contents", ()) if not it["Key"].endswith("/")):
+        file = _inside(folder, key.removeprefix(prefix))
+        file.parent.mkdir(parents=True, exist_ok=True)
+        file.write_bytes(s3.get_object(Bucket=bucket, Key=key)["Body"].read())

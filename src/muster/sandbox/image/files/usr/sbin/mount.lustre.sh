@@ -1,0 +1,2 @@
+#!/bin/sh
+exec /usr/lib/sandbox/mount-remote lustre "$@"
