@@ -1,10 +1,18 @@
 """`muster down`."""
 
+from typing import TYPE_CHECKING
+
 import click
+import msgspec
 
 from muster.cli import findings, options
 from muster.cli.place import Place, with_place
 from muster.cli.progress import confirm, progress
+
+if TYPE_CHECKING:
+    from muster.operations.down import Storage
+
+_FATES = {"deleted": "Deleted", "discarded": "Deleted", "snapshot": "Deleted after a snapshot", "kept": "Kept"}
 
 
 @click.command()
@@ -14,6 +22,8 @@ from muster.cli.progress import confirm, progress
 @with_place
 def down(place: Place, name: str, yes: bool, output_format: str) -> None:
     """Remove a cluster, with its compute instances and all that is on its head node.
+
+    It first says which storage goes and which stays. That follows the DeletionPolicy that the cluster was made with.
 
     \b
     Example:
@@ -29,10 +39,12 @@ def down(place: Place, name: str, yes: bool, output_format: str) -> None:
             click.echo(
                 f"Remove {name} and its {count} from the AWS account {account.id}, region {account.region}.", err=True
             )
-            if not yes:
-                confirm("Running jobs end, and what is on the head node, /home included, is lost. Go on?")
+        for item in sorted(plan.storage, key=lambda item: _FATES[item.fate]):
+            click.echo(f"  {_FATES[item.fate]}: {_describe(item)}", err=True)
+        if not (place.in_sandbox or yes):
+            confirm("Running jobs end, and what is deleted cannot be brought back. Go on?")
         with progress() as report:
-            operation.carry_out(account, plan, report)
+            left = operation.carry_out(account, plan, report)
     except KeyboardInterrupt as interruption:
         interruption.add_note("Run the same command to finish.")
         raise
@@ -40,6 +52,15 @@ def down(place: Place, name: str, yes: bool, output_format: str) -> None:
         if place.in_sandbox:
             place.sandbox.stop_if_unused()
     if output_format == "json":
-        findings.print_json({"name": name, "region": account.region, "state": "removed"})
-    else:
-        click.echo(f"{name} is removed.")
+        result = {"name": name, "region": account.region, "state": "removed"}
+        findings.print_json(result | {"storage_left": msgspec.to_builtins(left)})
+        return
+    click.echo(f"{name} is removed.")
+    where = "until the sandbox's last cluster is removed" if place.in_sandbox else "and AWS charges for it"
+    for item in left:
+        click.echo(f"{'The snapshot of ' * (item.fate == 'snapshot')}{_describe(item)} stays, {where}.")
+
+
+def _describe(item: "Storage") -> str:
+    details = ", ".join(filter(None, (item.kind, item.directory, *item.ids)))
+    return f"{item.name} ({details})"

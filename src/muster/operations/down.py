@@ -1,11 +1,13 @@
 """Removing a cluster, with the instances and records that its head node made."""
 
 import time
+from collections.abc import Iterator
+from typing import Literal
 
 import msgspec
 
 from muster.agent import tags
-from muster.aws import instances
+from muster.aws import instances, snapshots
 from muster.aws.account import Account
 from muster.aws.bucket import Bucket
 from muster.aws.instances import Instance
@@ -13,10 +15,24 @@ from muster.aws.stacks import Stacks, polling
 from muster.errors import MusterError
 from muster.operations import clusters, failure
 from muster.operations.clusters import Cluster, Progress
-from muster.targets import cluster_prefix
+from muster.targets import cluster_prefix, inventory
 
 _SWEEP_SECONDS = 20
 """How often to look, while the stack is deleted, for instances that EC2's listing had not yet shown."""
+
+
+Fate = Literal["deleted", "snapshot", "kept", "discarded"]
+"""`discarded` is for a volume whose snapshot is not wanted, since its cluster never came up."""
+_FATES: dict[str, Fate] = {"Delete": "deleted", "Snapshot": "snapshot", "Retain": "kept", "Existing": "kept"}
+_FATES_IN_ROLLBACK: dict[str, Fate] = _FATES | {"Snapshot": "discarded", "Retain": "deleted"}
+
+
+class Storage(msgspec.Struct, frozen=True):
+    name: str
+    kind: str
+    directory: str
+    ids: tuple[str, ...]
+    fate: Fate
 
 
 class Plan(msgspec.Struct, frozen=True):
@@ -24,16 +40,34 @@ class Plan(msgspec.Struct, frozen=True):
     cluster: Cluster | None
     """None if only leftovers remain, as after an interrupted `up` or `down`."""
     instances: list[Instance]
+    storage: list[Storage]
 
 
 def decide(account: Account, name: str) -> Plan:
-    plan = Plan(name, clusters.find(account, name), instances.instances_of(account, name))
+    cluster = clusters.find(account, name)
+    storage = list(_storage(account, cluster)) if cluster and cluster.record else []
+    plan = Plan(name, cluster, instances.instances_of(account, name), storage)
     if not (plan.cluster or plan.instances or Bucket(account).keys(f"{cluster_prefix(name)}/")):
         raise clusters.no_such_cluster(account, name)
     return plan
 
 
-def carry_out(account: Account, plan: Plan, progress: Progress) -> None:
+def _storage(account: Account, cluster: Cluster) -> Iterator[Storage]:
+    """By the template that is deployed, whatever the cluster's file now says."""
+    stacks = Stacks(account)
+    events = stacks.events(cluster.stack.id)
+    made = {event.resource: event.physical_id for event in events if event.physical_id}
+    rolled_back = any(event.of_stack and event.status == "ROLLBACK_IN_PROGRESS" for event in events)
+    for item in inventory.read(stacks.template(cluster.stack)):
+        ids = (item.existing_id,) if item.existing_id else tuple(made[name] for name in item.resources if name in made)
+        if ids or not item.resources:
+            # The root volume is no resource of the stack, and a rollback does not change what EC2 does with it.
+            fates = _FATES_IN_ROLLBACK if rolled_back and item.resources else _FATES
+            yield Storage(item.name, item.kind, item.directory, ids, fates[item.policy])
+
+
+def carry_out(account: Account, plan: Plan, progress: Progress) -> list[Storage]:
+    """Gives the storage that is left, where a snapshot has its own id and not its volume's."""
     if plan.cluster:
         _delete_stack(account, plan.cluster, progress)
     for _ in polling():
@@ -42,6 +76,20 @@ def carry_out(account: Account, plan: Plan, progress: Progress) -> None:
         progress("Terminating instances", 0)
     bucket = plan.cluster.bucket(account) if plan.cluster else Bucket(account)
     bucket.delete(bucket.keys(f"{cluster_prefix(plan.name)}/"))
+    return list(_left(account, plan.storage))
+
+
+def _left(account: Account, storage: list[Storage]) -> Iterator[Storage]:
+    for item in storage:
+        taken = snapshots.of_volumes(account, item.ids if item.fate in ("snapshot", "discarded") else ())
+        if item.fate == "discarded":
+            # CloudFormation has no `Snapshot` that spares a failed creation, as `RetainExceptOnCreate` does.
+            for snapshot in taken.values():
+                snapshots.delete(account, snapshot)
+        elif item.fate == "snapshot":
+            yield msgspec.structs.replace(item, ids=tuple(taken[volume] for volume in item.ids if volume in taken))
+        elif item.fate == "kept":
+            yield item
 
 
 def _terminate(account: Account, name: str) -> list[Instance]:

@@ -1,0 +1,18 @@
+"""The EBS snapshots that CloudFormation takes as it deletes volumes."""
+
+from collections.abc import Sequence
+
+from muster.aws.account import Account
+
+
+def of_volumes(account: Account, volumes: Sequence[str]) -> dict[str, str]:
+    """By volume, its newest snapshot."""
+    if not volumes:
+        return {}
+    wanted = [{"Name": "volume-id", "Values": list(volumes)}]
+    found = account.pages("ec2", "describe_snapshots", "Snapshots", OwnerIds=["self"], Filters=wanted)
+    return {it["VolumeId"]: it["SnapshotId"] for it in sorted(found, key=lambda it: it["StartTime"])}
+
+
+def delete(account: Account, snapshot: str) -> None:
+    account.client("ec2").delete_snapshot(SnapshotId=snapshot)
