@@ -201,6 +201,18 @@ def test_stragglers_of_a_large_launch_do_not_protect_it(cluster):
     assert world.status.state == "running"
 
 
+def test_boots_that_fail_for_want_of_the_head_node_do_not_protect_it(cluster):
+    world = cluster(group(dynamic=20))
+    job = world.slurm.submit("q", size=20)
+    world.run(4)
+    world.boot_failure = 1
+    world.head_outage(300)
+    world.run(200)
+    world.boot_failure = 0
+    world.settle()
+    assert (job.state, world.trouble(), world.status.trouble[0].count) == ("COMPLETED", ["boot-failed"], 20)
+
+
 def test_stop_ends_one_queue_and_start_runs_its_job_again(cluster):
     world = cluster(group(queue="q", static=1), group(queue="r", static=1))
     job = running_job(world, size=2, seconds=100)

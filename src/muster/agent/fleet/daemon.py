@@ -39,6 +39,7 @@ class Daemon:
         self._saved: State | None = None
         self._survey.follow(self._state)
         self._pass_at = self._rest_until = self._reassured_at = self._looked_at = 0.0
+        self._started = clock()
         self._last_actions: list[Action] = []
         self._status = Status(trouble=self._state.trouble)
         self._written: Status | None = None
@@ -97,7 +98,9 @@ class Daemon:
             news = survey.take_news()
             known = survey.zones, survey.blocks, survey.orders
             previous, self._looked_at = self._looked_at, now
-            return Snapshot(self._fleet, nodes, jobs, news, partitions, gates, failures, *known, previous)
+            return Snapshot(
+                self._fleet, nodes, jobs, news, partitions, gates, failures, *known, self._started, previous
+            )
         return None
 
     def _commit(self, decision: Decision, now: float) -> None:

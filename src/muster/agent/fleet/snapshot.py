@@ -132,5 +132,6 @@ class Snapshot:
     """By subnet."""
     blocks: Mapping[str, Block] = field(default_factory=dict)
     orders: Mapping[str, Order] = field(default_factory=dict)
+    started: float = 0
     previous: float = 0
-    """When this process last read Slurm."""
+    """When this process began, and when it last read Slurm."""

@@ -68,6 +68,7 @@ class QueueStatus:
     """Those that wait for their nodes to boot included."""
     unavailable: dict[str, str] = field(default_factory=dict)
     """Why a compute resource is starting no nodes, by its name."""
+    instance_types: tuple[str, ...] = ()
     order: str = ""
     """The id of the last `Order` that was obeyed."""
 

@@ -43,6 +43,8 @@ REMEMBER_ENDED = 300
 """EC2's listings lag, and an instance that was just terminated must not be taken for an orphan."""
 RENEWAL = 300
 """Slurm's ResumeTimeout runs while a node waits for EC2's tokens or capacity, so it is restarted this often."""
+SPARE_AGE = 60
+"""An instance that is held for a job which lacks others is paid for, and by now has booted and wants its name."""
 FORESTALL = 15
 """An instance that has not joined is replaced this long before ResumeTimeout, which would cost its job its place."""
 SPOT_WARNING = 120

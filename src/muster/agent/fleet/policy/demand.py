@@ -140,8 +140,9 @@ def _serve(
     reasons = [*map(draft.closed.get, demand.nodes), *(obstacle(key, size) for key, size in sizes.items())]
     reason = next(filter(None, reasons), "")
 
-    # A job too large for one request is served a batch at a time, or the first would idle until the last came.
+    # A job too large for one request, or for EC2's tokens, is served as they come, or the first would idle long.
     enough = all(len(shares[key]) >= min(len(nodes), timing.LAUNCH_BATCH) for key, nodes in demand.nodes.items())
+    enough |= any(share and draft.now - share[0].since >= timing.SPARE_AGE for share in shares.values())
     if strategy == "best-effort" or not reason:
         for key, share in shares.items():
             if share and key not in draft.closed:

@@ -19,8 +19,9 @@ def joined(draft: Draft, machine: Machine) -> None:
 def failed(draft: Draft, machine: Machine, cause: str, log: Sequence[str] = ()) -> None:
     draft.report("boot-failed", machine.group, cause, machine, log)
     record = draft.state.records.get(machine.group, Record())
-    # Ten stragglers among a thousand nodes that booted say nothing against the image or the scripts.
-    if record.protected or machine.launched <= record.last_good_launch:
+    # Ten stragglers among a thousand nodes that booted say nothing against the image or the scripts, and nor do
+    # nodes that were booting while the head node was away.
+    if record.protected or machine.launched <= max(record.last_good_launch, draft.snapshot.started):
         return
     record = replace(record, failures=record.failures + 1)
     if record.failures >= timing.BOOT_FAILURES:

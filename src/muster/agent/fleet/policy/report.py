@@ -37,6 +37,7 @@ def status(draft: Draft) -> Status:
             unavailable={
                 g.resource: why for g in draft.groups.values() if g.queue == name and (why := draft.obstacle(g))
             },
+            instance_types=tuple(t for g in draft.groups.values() if g.queue == name for t in g.instance_types),
             order=queue.order,
         )
         for name, queue in draft.state.queues.items()
