@@ -21,6 +21,7 @@ from werkzeug.wrappers import Request
 from muster.sandbox import namespaces, network
 from muster.sandbox.cloud import metadata, outside, resolver, site, storage
 from muster.sandbox.cloud.calls import Json
+from muster.sandbox.cloud.faults import Faults
 from muster.sandbox.cloud.gateway import Gateway
 from muster.sandbox.cloud.instances import Instances
 from muster.sandbox.cloud.parts import Cloud
@@ -64,6 +65,7 @@ def main(folder: Path, packages: Path, listener: int, alive: int) -> None:
     # moto would hold plain HTTP against a policy that demands TLS, and the sandbox has no TLS.
     gateway.handlers["s3", "PutBucketPolicy"] = lambda _: {}
     gateway.pages[gateway.own_page("seed")] = seed
+    gateway.pages[gateway.own_page("fault")] = Faults(cloud).inflict
     gateway.pages[gateway.own_page("stacks")] = lambda _: {
         stack.name: stack.region for stack in stacks.live() if not stack.parent
     }

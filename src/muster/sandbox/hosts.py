@@ -9,6 +9,7 @@ import subprocess
 import threading
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from pathlib import Path
 
 from muster.sandbox import network
@@ -93,18 +94,27 @@ class Host:
         self._process: subprocess.Popen[bytes] | None = None
         self._switch = threading.Lock()
         self._rebooting = self._destroyed = False
+        self._pause = 0.0
+        self._scrapped = threading.Event()
         self.console.parent.mkdir(exist_ok=True)
         self.console.touch()
 
     def start(self) -> None:
         threading.Thread(target=self._live, daemon=True).start()
 
-    def reboot(self) -> None:
-        self._rebooting = True
+    def set_link(self, *, up: bool) -> None:
+        """Pull or restore its network cable."""
+        with self._switch, suppress(subprocess.CalledProcessError):  # It may be powering off.
+            if self._process:
+                network.set_link(Path("packages"), self._process.pid, up=up)
+
+    def reboot(self, pause: float = 0) -> None:
+        self._rebooting, self._pause = True, pause
         self._cut_power()
 
     def destroy(self) -> None:
         self._destroyed = True
+        self._scrapped.set()
         self._cut_power()
 
     def _cut_power(self) -> None:
@@ -124,6 +134,8 @@ class Host:
                     self._process = self._power_on(root)
                 if self._process.wait() != _REBOOT and not self._rebooting:
                     break
+                self._scrapped.wait(self._pause)
+                self._pause = 0
         finally:
             self._rack.scrap(root, self.identity.address)
             if not self._destroyed:

@@ -36,6 +36,10 @@ def plug(tools: Path, pid: int) -> None:
     _ip(tools, f"link add v{pid} type veth peer name eth0 netns {pid}", f"link set v{pid} master br0 up")
 
 
+def set_link(tools: Path, pid: int, *, up: bool) -> None:
+    _ip(tools, f"link set v{pid} {'up' if up else 'down'}")
+
+
 def _ip(tools: Path, *commands: str) -> None:
     script = "".join(f"{command}\n" for command in commands)
     subprocess.run(["unshare", f"--root={tools}", "ip", "-batch", "-"], input=script, text=True, check=True)

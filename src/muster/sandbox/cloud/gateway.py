@@ -35,6 +35,8 @@ class Gateway:
         """Plain JSON endpoints, by a path that is hard to guess."""
         self.public: set[str] = set()
         """The ARNs of objects that anyone may read."""
+        self.before_call: list[Callable[[Call, Machine], None]] = []
+        """Each is given a node's call, and may refuse it."""
         self._instances, self._lock, self._owner_key, self._audit = instances, lock, owner_key, audit
         self._moto = DomainDispatcherApplication(create_backend_app)
 
@@ -74,6 +76,8 @@ class Gateway:
         try:
             if node:
                 self._authorize(call, node)
+                for hook in self.before_call:
+                    hook(call, node)
             result = handler(call) if handler else None
         except Refusal as refusal:
             result = refusal

@@ -25,6 +25,8 @@ class Machine:
     launch: Launch
     host: Host
     access_key: str = field(default_factory=lambda: "ASIA" + secrets.token_hex(8).upper())
+    notices: dict[str, str] = field(default_factory=dict)
+    """Further pages of its metadata."""
 
     @property
     def running(self) -> bool:
@@ -42,6 +44,8 @@ class Instances:
         """By image id."""
         self.before_boot: list[Callable[[Machine, Path], None]] = []
         """Each is given an instance and its root, before every boot, without the lock held."""
+        self.before_launch: list[Callable[[Launch, str], None]] = []
+        """Each is given a launch and its purchase option, and may refuse it."""
         self._rack, self._lock = rack, lock
         self._replies: dict[str, tuple[Json, Json]] = {}
 
@@ -102,6 +106,8 @@ class Instances:
         launches.validate(launch)
         if call.parameters.get("DryRun"):
             raise Refusal("DryRunOperation", "Request would have succeeded, but DryRun flag is set.")
+        for hook in self.before_launch:
+            hook(launch, purchase)
         ec2, data, hardware = backend("ec2", launch.region), launch.data, launch.hardware
         if count > int(ec2.get_subnet(launch.subnet).available_ip_address_count):
             raise Refusal(

@@ -1,0 +1,76 @@
+"""`muster stop` and `muster start`."""
+
+from typing import TYPE_CHECKING
+
+import click
+
+from muster.cli import findings, options
+from muster.cli.place import Place, with_place
+from muster.cli.progress import confirm, progress
+
+if TYPE_CHECKING:
+    from muster.operations.fleet import Plan
+
+_queues = click.option("--queue", "queues", metavar="QUEUE", multiple=True, help="Only this queue. May be repeated.")
+
+
+@click.command()
+@click.argument("name")
+@_queues
+@options.yes
+@options.output_format
+@with_place
+def stop(place: Place, name: str, queues: tuple[str, ...], yes: bool, output_format: str) -> None:
+    """Terminate a cluster's compute instances, and launch none until `start`.
+
+    Running batch jobs are requeued, and new jobs are refused. The head node and storage stay.
+
+    \b
+    Examples:
+      muster stop climate
+      muster stop climate --queue gpu
+    """
+    from muster.operations import fleet
+
+    plan = fleet.decide(place.account(name), name, queues)
+    if plan.running_jobs and not yes and not place.in_sandbox:
+        confirm(f"This interrupts {plan.running_jobs} running job{'s' * (plan.running_jobs != 1)}. Go on?")
+    _order(plan, output_format, run=False)
+
+
+@click.command()
+@click.argument("name")
+@_queues
+@options.yes
+@options.output_format
+@with_place
+def start(place: Place, name: str, queues: tuple[str, ...], yes: bool, output_format: str) -> None:
+    """Let a stopped or protected cluster run jobs again.
+
+    It also forgets where EC2 had no capacity, so that everything is tried afresh.
+
+    \b
+    Examples:
+      muster start climate
+      muster start climate --queue gpu
+    """
+    from muster.operations import fleet
+
+    _order(fleet.decide(place.account(name), name, queues), output_format, run=True)
+
+
+def _order(plan: "Plan", output_format: str, *, run: bool) -> None:
+    from muster.operations import fleet
+
+    try:
+        with progress() as report:
+            status = fleet.carry_out(plan, report, run=run)
+    except KeyboardInterrupt as interruption:
+        interruption.add_note(f"The head node goes on with what it was asked; see `muster status {plan.name}`.")
+        raise
+    states = {name: queue.state for name, queue in status.queues.items()}
+    if output_format == "json":
+        findings.print_json({"name": plan.name, "state": status.state, "queues": states})
+    else:
+        for name, state in states.items():
+            click.echo(f"{name} is {state}.")

@@ -1,0 +1,103 @@
+"""`muster sandbox fault`."""
+
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from muster.cli import options
+from muster.cli.place import opened
+from muster.errors import MusterError
+
+if TYPE_CHECKING:
+    from muster.aws.account import Account
+
+_ARGUMENTS = {
+    "no-capacity": "TYPE",
+    "spot-reclaim": "NODE",
+    "impair": "NODE",
+    "throttle": "",
+    "reboot-head": "",
+    "clear": "",
+}
+
+
+@click.group()
+def sandbox() -> None:
+    """Rehearse failures in the local sandbox."""
+
+
+@sandbox.command()
+@click.argument("name")
+@click.argument("kind", type=click.Choice(list(_ARGUMENTS)), metavar="KIND")
+@click.argument("argument", required=False)
+@click.option("--spot", is_flag=True, help="With no-capacity: only Spot has none.")
+@click.option(
+    "--seconds",
+    type=click.IntRange(0, 86400),
+    metavar="N",
+    help="With spot-reclaim: the warning (120). With reboot-head: how long it stays off (0).",
+)
+@click.option("--sandbox", "_", is_flag=True, hidden=True, expose_value=False)
+@options.region
+def fault(name: str, kind: Any, argument: str | None, spot: bool, seconds: int | None, region: str | None) -> None:
+    """Make something go wrong for a cluster in the sandbox.
+
+    \b
+    KIND is one of:
+      no-capacity TYPE    EC2 has no instances of this type
+      spot-reclaim NODE   EC2 gives this node's Spot instance notice, then takes it
+      impair NODE         this node loses its network and fails EC2's status checks
+      throttle            EC2 refuses the head node's calls for 12 seconds in every 20
+      reboot-head         the head node loses power and boots again
+      clear               no-capacity, impair and throttle end
+
+    \b
+    Example:
+      muster sandbox fault hello no-capacity c6i.xlarge
+    """
+    import msgspec
+
+    from muster.sandbox.fault import Fault
+
+    if bool(argument) != bool(_ARGUMENTS[kind]):
+        raise click.UsageError(f"{kind} takes {_ARGUMENTS[kind] or 'no argument'}.")
+    if spot and kind != "no-capacity":
+        raise click.UsageError("--spot goes only with no-capacity.")
+    if seconds is not None and kind not in ("spot-reclaim", "reboot-head"):
+        raise click.UsageError("--seconds goes only with spot-reclaim and reboot-head.")
+    if seconds is None:
+        seconds = 120 if kind == "spot-reclaim" else 0
+    with opened(region, None, sandbox=True) as place:
+        subject = _subject(place.account(name), name, kind, argument or "")
+        place.sandbox.ask("fault", msgspec.to_builtins(Fault(name, kind, subject, seconds, spot)))
+    outcomes = {
+        "no-capacity": f"EC2 has no {'Spot ' * spot}{argument} for {name}.",
+        "spot-reclaim": f"EC2 takes {subject}, which is {argument}, in {seconds} s.",
+        "impair": f"{argument} is cut off, and {subject} fails its status checks.",
+        "throttle": f"EC2 is throttling {name}.",
+        "reboot-head": f"The head node of {name} is rebooting.",
+        "clear": f"EC2 is well again. {name} remembers a shortage for three minutes, or until `muster start {name}`.",
+    }
+    click.echo(outcomes[kind])
+
+
+def _subject(account: "Account", name: str, kind: str, argument: str) -> str:
+    """The instance or instance type that the fault strikes."""
+    from muster.agent import tags
+    from muster.aws.instances import instances_of
+    from muster.operations import clusters, fleet
+
+    if _ARGUMENTS[kind] == "NODE":
+        node = fleet.node_with_instance(account, name, argument)
+        if kind == "spot-reclaim" and node.purchase != "spot":
+            raise MusterError(f"{argument} is not on Spot", fix="choose a node of a queue with `CapacityType: SPOT`")
+        return node.instance
+    clusters.require(account, name)
+    if kind == "no-capacity":
+        fleet.require_instance_type(account, name, argument)
+    if kind == "reboot-head":
+        heads = [it.id for it in instances_of(account, name) if it.role == tags.HEAD_ROLE and it.state == "running"]
+        if not heads:
+            raise MusterError(f"{name} has no running head node", fix=f"see `muster status {name}`")
+        return heads[0]
+    return argument

@@ -1,0 +1,99 @@
+"""Stopping and starting queues, and finding things in a fleet. Only the head node changes it; this asks."""
+
+import time
+import uuid
+from collections.abc import Sequence
+from difflib import get_close_matches
+
+import msgspec
+
+from muster.agent.fleet.status import REQUEST_KEY, STATUS_KEY, NodeStatus, Order, Request, Status
+from muster.agent.manifest import codec
+from muster.aws.account import Account
+from muster.aws.bucket import Bucket
+from muster.aws.stacks import polling
+from muster.errors import MusterError
+from muster.operations import clusters
+from muster.operations.clusters import Progress
+from muster.targets import cluster_prefix
+
+_ANSWER_SECONDS = 60
+"""The head node looks for requests every few seconds."""
+_STOP_SECONDS = 900
+"""EC2's token bucket needs 450 to terminate 10,000 instances."""
+_REPORT_SECONDS = 5
+"""How far the head node's report may lag behind Slurm."""
+
+
+class Plan(msgspec.Struct, frozen=True):
+    name: str
+    bucket: Bucket
+    queues: tuple[str, ...]
+    running_jobs: int
+    instances: int
+
+
+def decide(account: Account, name: str, queues: Sequence[str]) -> Plan:
+    """With no queue named, all of them."""
+    bucket = clusters.require(account, name).bucket(account)
+    known = _status(bucket, name).queues
+    for queue in queues:
+        if queue not in known:
+            near = get_close_matches(queue, known, n=1)
+            fix = f"did you mean {near[0]}?" if near else f"its queues are {', '.join(known)}"
+            raise MusterError(f"{name} has no queue {queue}", fix=fix)
+    chosen = {queue: known[queue] for queue in queues or known}
+    jobs, instances = sum(it.running_jobs for it in chosen.values()), sum(it.instances for it in chosen.values())
+    return Plan(name, bucket, tuple(chosen), jobs, instances)
+
+
+def carry_out(plan: Plan, progress: Progress, *, run: bool) -> Status:
+    """Returns once the queues take jobs again, or have no instance left."""
+    key, order = f"{cluster_prefix(plan.name)}/{REQUEST_KEY}", Order(uuid.uuid4().hex, run)
+    earlier = codec.loads(Request, found.decode()).orders if (found := plan.bucket.get(key)) else {}
+    plan.bucket.put({key: codec.dumps(Request(earlier | dict.fromkeys(plan.queues, order))).encode()})
+
+    began, looks = time.monotonic(), polling()
+    while True:
+        next(looks)
+        status = _status(plan.bucket, plan.name)
+        queues = [status.queues[name] for name in plan.queues if name in status.queues]
+        answered = all(queue.order == order.id for queue in queues)
+        if answered and all((queue.state == "stopped") != run for queue in queues):
+            return status
+        if time.monotonic() - began > (_STOP_SECONDS if answered and not run else _ANSWER_SECONDS):
+            raise MusterError(
+                f"the head node of {plan.name} has not {'finished' if answered else 'answered'}",
+                details="\n".join(f"it cannot {what}: {why}" for what, why in status.errors.items()),
+                fix=f"see `muster status {plan.name}`; the request stands, and is obeyed as soon as it can be",
+            )
+        left = sum(queue.instances for queue in queues) / max(plan.instances, 1)
+        activity = "Opening the queues" if run else "Requeueing jobs and terminating instances"
+        progress(*((activity, max(1 - left, 0)) if answered else ("Waiting for the head node", 0)))
+
+
+def node_with_instance(account: Account, name: str, node: str) -> NodeStatus:
+    bucket, began, looks = clusters.require(account, name).bucket(account), time.monotonic(), polling()
+    while True:
+        next(looks)
+        nodes = {key: it for key, it in _status(bucket, name).nodes.items() if it.instance}
+        if node in nodes:
+            return nodes[node]
+        if time.monotonic() - began > _REPORT_SECONDS:
+            fix = f"choose one that has, such as {', '.join(list(nodes)[:3])}" if nodes else "run a job first"
+            raise MusterError(f"{name} has no node {node} with an instance", fix=fix)
+
+
+def require_instance_type(account: Account, name: str, instance_type: str) -> None:
+    queues = _status(clusters.require(account, name).bucket(account), name).queues.values()
+    used = sorted({found for queue in queues for found in queue.instance_types})
+    if instance_type not in used:
+        raise MusterError(f"{name} has no compute nodes of type {instance_type}", fix=f"it uses {', '.join(used)}")
+
+
+def _status(bucket: Bucket, name: str) -> Status:
+    found = bucket.get(f"{cluster_prefix(name)}/{STATUS_KEY}")
+    status = codec.loads(Status, found.decode()) if found else Status()
+    if not status.queues:
+        raise MusterError(f"the head node of {name} has not reported its queues", fix=f"see `muster status {name}`")
+    return status
