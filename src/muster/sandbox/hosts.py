@@ -38,6 +38,8 @@ class Rack:
             Path(name).mkdir()
             mount("--bind", source, name)
         mount("--make-shared", "exports")
+        # Debian 13's `ip` finds a process's network namespace only through /proc.
+        mount("--bind", "/proc", "packages/proc")
         network.create(Path("packages"))
         standins.install(self._overlay(Path("standins"), "packages"))
         subprocess.run(["umount", "standins/root"], check=True)
