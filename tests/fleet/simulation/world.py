@@ -26,7 +26,8 @@ def group(resource="a", dynamic=4, static=0, queue="q", types=None, subnets=("su
 
 
 def manifest(fleet):
-    return Manifest(NAME, "region", "user", "10.255.0.1", (), Dns("Z", "sim.test"), NodeSetup(), {}, fleet, {})
+    nodes = {"user": "user", "head_address": "10.255.0.1", "head": NodeSetup(), "compute": {}, "slurm_files": {}}
+    return Manifest(cluster=NAME, region="us-east-1", dns=Dns("Z", "sim.test"), fleet=fleet, **nodes)
 
 
 class World:
