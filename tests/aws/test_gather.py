@@ -2,10 +2,13 @@ import base64
 import string
 import urllib.error
 from contextlib import nullcontext
+from threading import Thread
 
 import pytest
 from botocore.exceptions import EndpointConnectionError, NoCredentialsError
-from moto.server import ThreadedMotoServer
+from botocore.parsers import ResponseParserError
+from moto.server import DomainDispatcherApplication, create_backend_app
+from werkzeug.serving import make_server
 
 from muster.aws import gather
 from muster.aws.gather import dry_runs
@@ -22,10 +25,11 @@ IAM = "arn:aws:iam::123456789012:"
 
 @pytest.fixture(scope="module")
 def endpoint():
-    server = ThreadedMotoServer("127.0.0.1", 0, verbose=False)
-    server.start()
-    yield "http://{}:{}".format(*server.get_host_and_port())
-    server.stop()
+    """One request at a time, since moto is not safe under threads."""
+    server = make_server("127.0.0.1", 0, DomainDispatcherApplication(create_backend_app))
+    Thread(target=server.serve_forever, daemon=True).start()
+    yield f"http://127.0.0.1:{server.port}"
+    server.shutdown()
 
 
 @pytest.fixture
@@ -392,3 +396,18 @@ def test_other_partitions(account, region, partition):
     assert account.check(f"Region: {region}; H.Iam.AdditionalIamPolicies: {policies}") == (["arn-elsewhere"], [])
     assert set(regions) == {region}
     assert account.requests("GetPolicy") == [{"PolicyArn": f"arn:{partition}:iam::aws:policy/A"}]
+
+
+def test_a_type_that_ec2_lacks_does_not_hide_the_others(account):
+    facts = account.gather("R.InstanceType: c99.large")
+    assert (facts.instance_types["c99.large"], facts.instance_types["m6i.large"].vcpus, facts.gaps) == (None, 2, {})
+
+
+def test_routes_that_a_shared_vpc_hides_are_not_checked(account):
+    account.answers["DescribeRouteTables"] = {"RouteTables": []}
+    assert account.check() == ([], ["routes: AWS does not show them to this account"])
+
+
+def test_a_reply_that_is_not_awss_is_a_gap(account):
+    account.answers["DescribeKeyPairs"] = fail_with(ResponseParserError("a proxy's page"))
+    assert account.check() == ([], ["key pairs: a proxy's page"])

@@ -39,6 +39,7 @@ _SUBJECTS = {
     "policies": "IAM policies",
     "roles": "IAM roles",
     "instance_profiles": "instance profiles",
+    "profile_roles": "the roles in instance profiles",
     "kms_keys": "KMS keys",
     "secrets": "secrets",
     "munge_keys": "the munge key",

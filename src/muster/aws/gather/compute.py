@@ -21,7 +21,8 @@ _ORDERED_SIZE_TAG = "aws:ec2capacityreservation:incrementalRequestedQuantity"
 
 
 def instance_types(aws: Clients, names: Sequence[str]) -> dict[str, Hardware]:
-    found = aws.describe("describe_instance_types", "InstanceTypes", "instance-type", names)
+    """By name, since EC2 may apply a filter page by page, over every type."""
+    found = aws.pages("ec2", "describe_instance_types", "InstanceTypes", InstanceTypes=list(names))
     return {each["InstanceType"]: hardware_from_ec2(each) for each in found}
 
 
@@ -33,6 +34,7 @@ def offerings(aws: Clients, names: Sequence[str]) -> dict[str, frozenset[str]]:
         "instance-type",
         names,
         LocationType="availability-zone-id",
+        MaxResults=1000,
     ):
         zones.get(offer["InstanceType"], set()).add(offer["Location"])
     return {name: frozenset(ids) for name, ids in zones.items()}

@@ -5,12 +5,14 @@ from http.client import HTTPException
 
 from botocore import exceptions
 from botocore.exceptions import BotoCoreError, ClientError
+from botocore.parsers import ResponseParserError
 
-FAILURES = (BotoCoreError, ClientError, OSError, HTTPException, UnicodeError)
-"""All that a look-up may raise for a reason outside Muster. The last three come from the web."""
+FAILURES = (BotoCoreError, ClientError, ResponseParserError, OSError, HTTPException, ValueError)
+"""All that a look-up may raise for a reason outside Muster. The last three come from the web and from odd addresses."""
 
 _NOT_FOUND = re.compile(
-    r"NotFound|^NoSuch(Entity|HostedZone|Bucket|Key)|^Invalid.*(\.Malformed|AMIID\.Unavailable|Group\.Unknown)$|^404$"
+    r"NotFound|^404$|^NoSuch(Entity|HostedZone|Bucket|Key)"
+    r"|^Invalid(.*\.Malformed|AMIID\.Unavailable|PlacementGroup\.Unknown|InstanceType)$"
 )
 _DENIED = re.compile(r"AccessDenied|Unauthorized|Forbidden|^403$")
 _BAD_LOGIN = re.compile(
@@ -52,4 +54,4 @@ def explain(failure: Exception) -> str:
         if is_denied(failure):
             return f"this login may not call {failure.operation_name}"
         return f"{failure.operation_name} failed with {code_of(failure)}"
-    return " ".join(str(failure).split())
+    return " ".join(str(failure).split())[:200]

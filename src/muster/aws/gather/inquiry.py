@@ -13,7 +13,7 @@ from muster.aws.gather.questions import Questions, questions
 from muster.blueprint import Blueprint, settle
 from muster.facts import Facts
 
-_FILTER_VALUES, _FSX_IDS = 200, 50
+_FILTER_VALUES, _INSTANCE_TYPES, _FSX_IDS = 200, 100, 50
 """The most that one call takes."""
 
 
@@ -41,7 +41,7 @@ def _lookups(blueprint: Blueprint) -> dict[str, _Lookup]:
         "interface_groups": _Lookup(network.interface_groups),
         "elastic_ips": _Lookup(network.elastic_ips),
         "hosted_zones": _singly(network.hosted_zone),
-        "instance_types": _Lookup(compute.instance_types),
+        "instance_types": _Lookup(compute.instance_types, _INSTANCE_TYPES),
         "offerings": _Lookup(compute.offerings, can_be_absent=False),
         "images": _singly(compute.image),
         "official_images": _singly(lambda aws, name: system and compute.official_image(aws, name, system, filters)),
@@ -76,13 +76,21 @@ class _Inquiry:
         self._aws, self._pool = aws, pool
         self._asked: set[tuple[str, str]] = set()
         self._tables: dict[str, dict[str, Any]] = {}
-        self.failures: dict[str, Exception] = {}
+        self._failures: dict[str, Exception] = {}
 
     @property
     def facts(self) -> Facts:
         tables: dict[str, Any] = self._tables
-        gaps = {table: failures.explain(failure) for table, failure in self.failures.items()}
+        gaps = {table: failures.explain(failure) for table, failure in self._failures.items()}
         return Facts(online=True, gaps=gaps, **tables)
+
+    @property
+    def fatal(self) -> Exception | None:
+        """With nothing answered so far, a failure that leaves no hope of an answer: a bad login, or no reply."""
+        hopeless = (
+            each for each in self._failures.values() if failures.is_bad_login(each) or not failures.code_of(each)
+        )
+        return None if any(self._tables.values()) else next(hopeless, None)
 
     def ask(self, blueprint: Blueprint, wanted: Questions) -> bool:
         """Put the questions that are new, and say whether there were any."""
@@ -99,7 +107,7 @@ class _Inquiry:
             answers, failure = call.result()
             self._tables.setdefault(table, {}).update(answers)
             if failure:
-                self.failures.setdefault(table, failure)
+                self._failures.setdefault(table, failure)
         return bool(calls)
 
     def _call(self, lookup: _Lookup, keys: Sequence[str]) -> tuple[dict[str, Any], Exception | None]:
@@ -115,7 +123,10 @@ class _Inquiry:
             first, one_failure = self._call(lookup, keys[:middle])
             second, another = self._call(lookup, keys[middle:])
             return first | second, one_failure or another
-        return {key: found.get(key) for key in keys if lookup.can_be_absent or key in found}, None
+        if lookup.can_be_absent:
+            return {key: found.get(key) for key in keys}, None
+        answers = {key: found[key] for key in keys if key in found}
+        return answers, None if len(answers) == len(keys) else LookupError("AWS does not show them to this account")
 
 
 def gather(session: Session, blueprint: Blueprint, *, thorough: bool = False) -> Facts:
@@ -130,7 +141,7 @@ def gather(session: Session, blueprint: Blueprint, *, thorough: bool = False) ->
         # One call goes first, so that a bad login or region costs one failure, and so that the VPC is known.
         inquiry.ask(blueprint, {"subnets": questions(blueprint, Facts(), thorough=False).get("subnets", ())})
         while True:
-            if fatal := _fatal(inquiry.failures):
+            if fatal := inquiry.fatal:
                 return Facts(online=True, login_failure=failures.explain(fatal))
             facts = inquiry.facts
             blueprint = settle(blueprint.spec, name=blueprint.name, region=blueprint.region, facts=facts)
@@ -140,9 +151,3 @@ def gather(session: Session, blueprint: Blueprint, *, thorough: bool = False) ->
             return facts
         answers, gap = dry_run(aws, blueprint, facts, pool)
         return msgspec.structs.replace(facts, dry_runs=answers, gaps=facts.gaps | ({"dry_runs": gap} if gap else {}))
-
-
-def _fatal(failed: Mapping[str, Exception]) -> Exception | None:
-    """A failure of EC2 that leaves no hope of another answer: a bad login, or no reply at all."""
-    failure = failed.get("subnets") or failed.get("instance_types")
-    return failure if failure and (failures.is_bad_login(failure) or not failures.code_of(failure)) else None

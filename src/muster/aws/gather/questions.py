@@ -39,7 +39,7 @@ def _is_within_reach(name: str, blueprint: Blueprint, table: str) -> bool:
     """An ARN that is malformed or from elsewhere has a finding of its own. Only secrets are read across regions."""
     parts = name.split(":")
     if parts[0] != "arn" or len(parts) < 6:
-        return table == "kms_keys"
+        return table in ("kms_keys", "roles")
     if parts[1] != blueprint.partition:
         return False
     if table in ("secrets", "munge_keys"):
