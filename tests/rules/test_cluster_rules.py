@@ -69,3 +69,9 @@ def test_online_each_reason_is_one_line():
 def test_the_room_for_tags_leaves_enough_for_musters_own():
     own = [value for value in vars(agent_tags).values() if isinstance(value, str) and value.startswith("muster:")]
     assert len([*own, "Name"]) + _MOST_TAGS == 50
+
+
+@pytest.mark.parametrize(("text", "is_refused"), [("{a", True), ("[]", True), ("{}", False)])
+def test_chef_attributes_are_a_json_object(text, is_refused):
+    findings = judge(Given(f"DevSettings.Cookbook.ExtraChefAttributes: '{text}'")).findings
+    assert ("embedded-json" in [finding.rule for finding in findings]) == is_refused

@@ -243,12 +243,7 @@ CASES = [
         "Monitoring.Logs.CloudWatch.Enabled: false",
         "Monitoring.Logs: {CloudWatch: {Enabled: false}, Rotation: {Enabled: false}}",
     ),
-    error(
-        "embedded-json",
-        "DevSettings.Cookbook.ExtraChefAttributes",
-        "DevSettings.Cookbook.ExtraChefAttributes: '{a'",
-        "DevSettings.Cookbook.ExtraChefAttributes: '{}'",
-    ),
+    warning("no-effect", "DevSettings.NodePackage", "DevSettings.NodePackage: s3://a/b.tgz"),
     error(
         "embedded-json",
         "DevSettings.InstanceTypesData",
