@@ -14,7 +14,7 @@ _NODE_TYPES = {"head": "HeadNode", "login": "LoginNode", "compute": "ComputeFlee
 _LINK = Path("/opt/parallelcluster/cfnconfig")
 
 
-def write(node: Node) -> None:
+def contents(node: Node) -> str:
     manifest, setup = node.manifest, node.setup
     slots = "vcpus" if setup.multithreading else "cores"
     values = {
@@ -42,7 +42,11 @@ def write(node: Node) -> None:
         # There is room for one script of each kind, so a Sequence shows its first.
         url, args = (scripts[0].url, scripts[0].args) if scripts else ("NONE", ())
         lines += [f"cfn_{hook}={shlex.quote(url)}", f"cfn_{hook}_args=({shlex.join(args)})"]
-    system.write(_CFNCONFIG, "".join(f"{line}\n" for line in lines))
+    return "".join(f"{line}\n" for line in lines)
+
+
+def write(node: Node) -> None:
+    system.write(_CFNCONFIG, contents(node))
     if not _LINK.is_symlink():
         _LINK.unlink(missing_ok=True)
         _LINK.symlink_to(_CFNCONFIG)

@@ -1,0 +1,129 @@
+"""The parts of a boot that the sandbox does not reach, and what nodes are given."""
+
+import base64
+import glob
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+from types import SimpleNamespace
+
+import pytest
+
+from muster.agent import layout, metadata
+from muster.agent.boot import access, actions, gpu_health, hardware, names, probe, services
+from muster.agent.boot.system import BootError
+from muster.agent.manifest.nodes import Script
+from muster.targets.pieces.agent import zipapp
+from tests.targets.bundles import bundle_of, launch_data
+
+IMPORT_ALL = """
+import dataclasses, importlib, sys, zipfile
+from unittest import mock
+sys.path.insert(0, sys.argv[1])
+sys.modules.update(dict.fromkeys(["boto3", "botocore", "botocore.config", "botocore.exceptions"], mock.MagicMock()))
+for name in zipfile.ZipFile(sys.argv[1]).namelist()[1:]:
+    importlib.import_module(name[:-3].replace("/", ".").removesuffix(".__init__"))
+from muster.agent.manifest import Manifest, codec
+import collections
+print(codec.loads(Manifest, sys.stdin.read(), collections.defaultdict(str, known="")).fleet.groups[0].key)
+"""
+
+
+@pytest.mark.parametrize("version", ["3.9", "3.11", "3.13", "3.14"])
+def test_the_zipapp_stands_alone_and_reads_a_manifest(tmp_path, version):
+    installed = [*glob.glob(f"{Path(sys.base_prefix).parent}/{version}.*/bin/python"), f"/usr/bin/python{version}"]  # noqa: PTH207
+    python = next(filter(shutil.which, installed), None) or pytest.skip(f"Python {version} is not installed")
+    (tmp_path / "agent.pyz").write_bytes(zipapp())
+    manifest = bundle_of().files()["manifest.json"]
+    result = subprocess.run([python, "-ISc", IMPORT_ALL, tmp_path / "agent.pyz"], input=manifest, capture_output=True)
+    assert result.stdout == b"main/nodes\n", result.stderr.decode()
+
+
+def test_the_scripts_that_nodes_get_pass_shellcheck():
+    user_data = base64.b64decode(launch_data(bundle_of())["UserData"]).decode()
+    for script in (user_data, gpu_health.PROLOG, access.target_checker(["10.0.0.0/16"])):
+        result = subprocess.run([Path(sys.executable).with_name("shellcheck"), "-"], input=script, capture_output=True, text=True)
+        assert result.returncode == 0, result.stdout
+
+
+def test_systemd_accepts_the_units(tmp_path):
+    if not shutil.which("systemd-analyze"):
+        pytest.skip("systemd-analyze is not installed")
+    for name, text in services.unit_files().items():
+        for program in (layout.AGENT, layout.SLURM / "sbin/slurmctld", layout.SLURM / "sbin/slurmd"):
+            text = text.replace(f"={program} ", "=/bin/true ")
+        (tmp_path / name).write_text(text)
+    result = subprocess.run(["systemd-analyze", "verify", *tmp_path.iterdir()], capture_output=True, text=True)
+    assert (result.returncode, [line for line in result.stderr.splitlines() if str(tmp_path) in line]) == (0, [])
+
+
+def test_the_probe_names_all_that_is_missing(monkeypatch, tmp_path):
+    monkeypatch.setattr(probe, "which", lambda program: program not in ("munged", "exportfs"))
+    monkeypatch.setattr(layout, "SLURM", tmp_path)
+    monkeypatch.setattr("pwd.getpwall", lambda: [SimpleNamespace(pw_name="munge")])
+    with pytest.raises(BootError, match=r"lacks .*sbin/slurmctld, .*munged, exportfs, the user slurm;"):
+        probe.check_image(SimpleNamespace(is_head=True))
+
+
+def test_without_the_kernels_switch_sibling_threads_go_offline(tmp_path):
+    for number, siblings in enumerate(("0,2", "1-3", "0,2", "1-3")):
+        (tmp_path / f"cpu{number}/topology").mkdir(parents=True)
+        (tmp_path / f"cpu{number}/topology/thread_siblings_list").write_text(f"{siblings}\n")
+    hardware.turn_off_multithreading(tmp_path)
+    assert sorted(file.parent.name for file in tmp_path.glob("*/online")) == ["cpu2", "cpu3"]
+
+
+def test_the_search_domain_is_added_once():
+    once = names.searching("nameserver 10.0.0.2\nsearch ec2.internal\n", "a.pcluster")
+    assert once == names.searching(once, "a.pcluster") == "nameserver 10.0.0.2\nsearch a.pcluster ec2.internal\n"
+
+
+@pytest.mark.parametrize(("address", "inside"), [("10.0.255.9", True), ("172.31.0.1", True), ("10.1.0.1", False)])
+def test_only_hosts_in_the_vpc_are_trusted_unseen(address, inside):
+    script = access.target_checker(["10.0.0.0/16", "172.31.0.0/20"]).replace("\n", '\ngetent() { echo "$2 STREAM"; }\n', 1)
+    assert (subprocess.run(["bash", "-c", script, "-", address]).returncode == 0) == inside
+
+
+def test_metadata_is_not_asked_for_when_it_is_turned_off(monkeypatch):
+    monkeypatch.setattr(metadata, "_request", lambda *_: pytest.fail("it was asked"))
+    with pytest.raises(OSError, match="turned off"):
+        metadata.get("instance-id")
+
+
+@pytest.fixture
+def run_script(monkeypatch, tmp_path):
+    monkeypatch.setattr(actions, "_FOLDER", tmp_path)
+    monkeypatch.setattr(layout, "LOGS", tmp_path)
+    monkeypatch.setattr("time.sleep", lambda _: None)
+
+    def run(*replies):
+        def get(*_, replies=iter(replies)):  # noqa: B008
+            if isinstance(reply := next(replies), Exception):
+                raise reply
+            return reply
+
+        monkeypatch.setattr(actions, "_get", get)
+        actions.run(None, "OnNodeStart", 1, Script("https://example.com/a"))
+        return (tmp_path / "OnNodeStart.log").read_text()
+
+    return run
+
+
+def test_a_download_is_tried_again(run_script):
+    assert run_script(TimeoutError(), ConnectionResetError(), b"#!/bin/sh\necho ran\n") == "ran\n"
+
+
+@pytest.mark.parametrize(
+    ("replies", "cause"),
+    [
+        ([TimeoutError("no answer")] * 4, "could not download the OnNodeStart script https://example.com/a: no answer"),
+        ([b"#!/bin/sh\r\necho\r\n"], "it has Windows line ends"),
+        ([b"echo\n"], "its first line must be like #!/bin/bash"),
+        ([b"#!/bin/nothing\n"], "/bin/nothing: No such file"),
+        ([b"#!/bin/sh\nkill -9 $$\n"], "was killed by signal 9"),
+    ],
+)
+def test_why_a_script_failed(run_script, replies, cause):
+    with pytest.raises(BootError, match=cause):
+        run_script(*replies)

@@ -1,0 +1,97 @@
+"""What each role may do, by the same evaluation that the sandbox enforces."""
+
+import pytest
+
+from muster.sandbox.cloud.policies import Request, allows
+from tests.targets.bundles import bundle_of, resolved, templates
+
+EC2 = "arn:aws:ec2:<AWS::Region>:<AWS::AccountId>"
+ROLE = "arn:aws:iam::<AWS::AccountId>:role/muster/<AWS::Region>"
+BUCKET = "arn:aws:s3:::<ArtifactBucket>"
+
+
+def role(name, changes=""):
+    file, logical_id = {"head": ("template.json", "HeadNodeRole"), "compute": ("queue-main.template.json", "NodeRole")}[name]
+    return resolved(templates(bundle_of(changes))[file]["Resources"][logical_id]["Properties"])
+
+
+def may(name, action, resource, context=None, changes=""):
+    return allows([it["PolicyDocument"] for it in role(name, changes)["Policies"]], Request(action, resource, context or {}))
+
+
+def tagged(source, cluster="demo", kind="compute"):
+    return {f"aws:{source}/muster:cluster": cluster, f"aws:{source}/muster:role": kind}
+
+
+@pytest.mark.parametrize(
+    ("allowed", "action", "resource", "context"),
+    [
+        (True, "ec2:TerminateInstances", f"{EC2}:instance/i-1", tagged("ResourceTag")),
+        (False, "ec2:TerminateInstances", f"{EC2}:instance/i-1", tagged("ResourceTag", cluster="other")),
+        (False, "ec2:TerminateInstances", f"{EC2}:instance/i-1", tagged("ResourceTag", kind="head")),
+        (False, "ec2:TerminateInstances", f"{EC2}:instance/i-1", {}),
+        (True, "ec2:RunInstances", f"{EC2}:instance/*", tagged("RequestTag")),
+        (False, "ec2:RunInstances", f"{EC2}:instance/*", {}),
+        (False, "ec2:RunInstances", f"{EC2}:subnet/subnet-99999999", {}),
+        (False, "ec2:CreateFleet", f"{EC2}:launch-template/lt-1", tagged("ResourceTag", cluster="other")),
+        (False, "ec2:CreateTags", f"{EC2}:instance/i-1", tagged("RequestTag")),
+        (True, "iam:PassRole", f"{ROLE}/demo/compute/any", {"iam:PassedToService": "ec2.amazonaws.com"}),
+        (False, "iam:PassRole", f"{ROLE}/demo/head/any", {"iam:PassedToService": "ec2.amazonaws.com"}),
+        (False, "iam:PassRole", f"{ROLE}/other/compute/any", {"iam:PassedToService": "ec2.amazonaws.com"}),
+        (True, "s3:PutObject", f"{BUCKET}/muster/demo/status.json", {}),
+        (False, "s3:PutObject", f"{BUCKET}/muster/demo/artifacts/1/agent.pyz", {}),
+        (False, "s3:GetObject", f"{BUCKET}/muster/demo-2/artifacts/1/manifest.json", {}),
+    ],
+)
+def test_the_head_node_touches_only_its_own_cluster(allowed, action, resource, context):
+    assert may("head", action, resource, context) == allowed
+
+
+def test_a_compute_node_only_reads_the_agent_and_sends_logs():
+    (policy,) = role("compute")["Policies"]
+    actions = {action for statement in policy["PolicyDocument"]["Statement"] for action in statement["Action"]}
+    assert actions == {"s3:GetObject", "logs:CreateLogStream", "logs:DescribeLogStreams", "logs:PutLogEvents"}
+
+
+def test_s3_access_is_as_narrow_as_the_file_says():
+    changes = "Q.Iam.S3Access: [{BucketName: in, KeyName: data/*}, {BucketName: out, EnableWriteAccess: true}]"
+    tried = [("Get", "in/data/x"), ("Get", "in/other"), ("Put", "in/data/x"), ("Put", "out/x")]
+    verdicts = [may("compute", f"s3:{verb}Object", f"arn:aws:s3:::{path}", changes=changes) for verb, path in tried]
+    assert verdicts == [True, False, False, True]
+
+
+def test_prefix_boundary_and_further_policies():
+    policy = "arn:aws:iam::123456789012:policy/"
+    changes = f"Iam: {{ResourcePrefix: /hpc/lab-, PermissionsBoundary: '{policy}b'}}; Q.Iam.AdditionalIamPolicies: [{{Policy: '{policy}p'}}]"
+    found = role("compute", changes)
+    assert (found["Path"], found["RoleName"]) == ("/hpc/<AWS::Region>/demo/compute/", "lab-demo-main-e")
+    assert (found["PermissionsBoundary"], found["ManagedPolicyArns"]) == (f"{policy}b", [f"{policy}p"])
+
+
+def test_a_queues_own_role_is_the_one_that_may_be_passed():
+    own = "arn:aws:iam::123456789012:role/mine"
+    changes = f"Q.Iam.InstanceRole: {own}"
+    assert list(templates(bundle_of(changes))["queue-main.template.json"]["Resources"]) == ["NodeProfile", "NodesLaunchTemplate"]
+    assert may("head", "iam:PassRole", own, {"iam:PassedToService": "ec2.amazonaws.com"}, changes)
+
+
+@pytest.mark.parametrize(
+    ("condition", "context", "holds"),
+    [
+        ({"StringEquals": {"K": "a"}}, {"k": "a"}, True),
+        ({"StringEquals": {"k": "a"}}, {}, False),
+        ({"StringEqualsIfExists": {"k": "a"}}, {}, True),
+        ({"StringNotEquals": {"k": ["a", "b"]}}, {"k": "b"}, False),
+        ({"StringNotEquals": {"k": "a"}}, {}, True),
+        ({"ForAllValues:StringLike": {"k": "*.a"}}, {"k": ["x.a", "x.b"]}, False),
+        ({"ForAllValues:StringLike": {"k": "*.a"}}, {}, True),
+        ({"ForAnyValue:StringLike": {"k": "?.a"}}, {"k": ["x.a", "x.b"]}, True),
+        ({"Null": {"k": "false"}}, {}, False),
+        ({"NumericLessThan": {"k": "9"}}, {"k": "1"}, False),
+    ],
+)
+def test_conditions_are_evaluated_as_iam_does(condition, context, holds):
+    statement = {"Action": "s3:*", "Resource": "*", "Condition": condition}
+    request, everything = Request("S3:GetObject", "x", context), {"Effect": "Allow", "Action": "*", "Resource": "*"}
+    assert allows([{"Statement": statement | {"Effect": "Allow"}}], request) == holds
+    assert allows([{"Statement": [everything, statement | {"Effect": "Deny"}]}], request) != holds

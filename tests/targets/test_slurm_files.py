@@ -1,0 +1,56 @@
+from tests.targets.bundles import EXAMPLES, bundle_of, bundle_of_file, refused_by_slurmctld
+
+CUSTOM = """
+    SS.CustomSlurmSettings: [{killwait: '9'}, {MessageTimeout: '30'}, {PrivateData: jobs}, {PrologSlurmctld: /opt/mine},
+        {Nodes: 'own[1-2],main_nodes', PartitionName: both}, {NodeName: 'own[1-2]', State: FUTURE}];
+    Q.CustomSlurmSettings: {maxtime: '24:00:00', AllowAccounts: 'a#b'};
+    R.CustomSlurmSettings: {Features: fast, RealMemory: '100', Reason: 'two words'}
+"""
+
+
+def lines(changes, file="slurm.conf"):
+    return bundle_of(changes).slurm_files[file].splitlines()
+
+
+def test_nodes_have_parallelclusters_names_features_weights_and_memory():
+    changes = "R: {Name: big, InstanceType: p4d.24xlarge, MinCount: 2, MaxCount: 5, Efa: {Enabled: true}}"
+    hardware = "CPUs=96 RealMemory=1120665 State=CLOUD"
+    assert lines(changes)[-4:] == [
+        f"NodeName=main-st-big-[1-2] {hardware} Feature=static,p4d.24xlarge,big,efa,gpu Weight=1 Gres=gpu:a100:8",
+        f"NodeName=main-dy-big-[1-3] {hardware} Feature=dynamic,p4d.24xlarge,big,efa,gpu Weight=1000 Gres=gpu:a100:8",
+        "NodeSet=main_nodes Nodes=main-st-big-[1-2],main-dy-big-[1-3]",
+        "PartitionName=main Nodes=main_nodes MaxTime=INFINITE State=UP SuspendTime=600 Default=YES",
+    ]
+    assert "SuspendExcNodes=main-st-big-[1-2]" in lines(changes)
+    assert lines(changes, "gres.conf")[-1] == "NodeName=main-dy-big-[1-3] Name=gpu Type=a100 File=/dev/nvidia[0-7]"
+
+
+def test_without_multithreading_slurm_gets_cores():
+    assert " CPUs=1 " in lines("R.DisableSimultaneousMultithreading: true")[-3]
+
+
+def test_memory_scheduling_is_enforced_by_cgroups():
+    changes = "SS.EnableMemoryBasedScheduling: true"
+    assert "SelectTypeParameters=CR_CPU_Memory" in lines(changes)
+    assert "ConstrainRAMSpace=yes" in lines(changes, "cgroup.conf")
+    assert "ConstrainRAMSpace=yes" not in lines("", "cgroup.conf")
+
+
+def test_custom_settings_replace_or_extend_musters_at_each_level():
+    found = lines(CUSTOM)
+    assert [line for line in found if line.lower().startswith(("killwait", "messagetimeout", "privatedata"))] == [
+        *("MessageTimeout=30", "PrivateData=jobs,cloud", "killwait=9"),
+    ]
+    assert "/opt/mine" not in "".join(found)
+    assert "/opt/mine" in bundle_of(CUSTOM).files()["manifest.json"].decode().partition("prolog_slurmctld")[2][:20]
+    assert found[-6] == "NodeName=own[1-2] State=FUTURE"
+    assert found[-4].endswith('RealMemory=100 State=CLOUD Feature=dynamic,c5.large,nodes,fast Weight=1000 Reason="two words"')
+    assert " MaxTime=24:00:00 " in found[-2]
+    assert found[-2].endswith(r"AllowAccounts=a\#b")
+    assert found[-1] == "PartitionName=both Nodes=own[1-2],main_nodes"
+
+
+def test_a_real_slurmctld_loads_them_and_refuses_a_wrong_one(tmp_path):
+    sound = [*map(bundle_of_file, EXAMPLES), *map(bundle_of, (CUSTOM, "SS.ScaledownIdletime: -1; R.MinCount: 10"))]
+    (log,) = refused_by_slurmctld([*sound, bundle_of("Q.CustomSlurmSettings: {NoSuchKey: '1'}")], tmp_path)
+    assert "NoSuchKey" in log
