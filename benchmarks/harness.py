@@ -101,7 +101,7 @@ class World:
 
     def measure(self, commands: Mapping[str, Command], runs: int) -> dict[str, Cost]:
         """The median cost of each command after a warm-up. They take turns, so that a busy spell hits all alike."""
-        rounds = [{name: self._run(command) for name, command in commands.items()} for _ in range(runs + 1)][1:]
+        rounds = [{name: self.run(command) for name, command in commands.items()} for _ in range(runs + 1)][1:]
         return {
             name: Cost(
                 statistics.median(costs[name].cpu_seconds for costs in rounds),
@@ -111,7 +111,7 @@ class World:
             for name in commands
         }
 
-    def _run(self, command: Command) -> Cost:
+    def run(self, command: Command) -> Cost:
         output, before = self.folder / "output", self._calls()
         # Linux counts a parent's memory towards its child's peak, so a bare interpreter stands between.
         words = [sys.executable, "-IS", "-c", _TIMER, str(output), *command.words]

@@ -1,4 +1,4 @@
-"""moto, loosened just enough that an unmodified `pcluster` passes its dry run. It logs a line for each request."""
+"""moto, loosened just enough that an unmodified `pcluster` submits a stack. It logs a line for each request."""
 
 import json
 import os
@@ -9,6 +9,10 @@ from typing import Any
 _NO_STACK = (
     "<ErrorResponse><Error><Code>ValidationError</Code><Message>Stack with id any does not exist</Message></Error>"
     "</ErrorResponse>"
+)
+_CREATED = (
+    "<CreateStackResponse><CreateStackResult><StackId>arn:aws:cloudformation:us-east-1:123456789012:stack/any/1"
+    "</StackId></CreateStackResult></CreateStackResponse>"
 )
 
 
@@ -35,16 +39,17 @@ def serve(port: str, folder: Path, releases: list[str]) -> None:
 
     from moto.ec2.responses.instances import InstanceResponse
     from moto.server import DomainDispatcherApplication, create_backend_app
-    from werkzeug import Response, run_simple
+    from werkzeug import Request, Response, run_simple
 
     # EC2 takes instance-store mappings and a root volume with no size; moto does not.
     InstanceResponse._validate_block_device_mapping = staticmethod(lambda _: None)  # type: ignore[method-assign,assignment]
     moto = DomainDispatcherApplication(create_backend_app)
 
     def application(environ: Any, start_response: Any) -> Any:
-        # A dry run asks CloudFormation only whether the name is free, and moto's needs a dozen more packages.
+        # Every name is free, and a stack is accepted and forgotten. moto's CloudFormation needs a dozen more packages.
         if "/cloudformation/" in environ.get("HTTP_AUTHORIZATION", ""):
-            return Response(_NO_STACK, 400)(environ, start_response)
+            creating = Request(environ).form.get("Action") == "CreateStack"
+            return Response(*((_CREATED, 200) if creating else (_NO_STACK, 400)))(environ, start_response)
         return moto(environ, start_response)
 
     run_simple("127.0.0.1", int(port), application, threaded=True)

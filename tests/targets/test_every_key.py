@@ -46,6 +46,7 @@ VALUES = {
 }
 FLEXIBLE = "R.InstanceType: ~; R.Instances: [{InstanceType: c5.large}]"
 CONTEXT = {
+    "AssignPublicIp": "R.InstanceType: c5.large; R.Efa: ~",
     "SpotPrice": "Q.CapacityType: SPOT",
     "AllocationStrategy": FLEXIBLE,
     "Instances": FLEXIBLE,

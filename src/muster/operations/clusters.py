@@ -9,7 +9,7 @@ from muster.aws.account import Account
 from muster.aws.bucket import Bucket
 from muster.aws.stacks import Event, Stack, Stacks, polling
 from muster.errors import MusterError
-from muster.targets import BUCKET_PARAMETER, Record
+from muster.targets import BUCKET_PARAMETER, RECORD_FORMAT, Record
 
 Progress = Callable[[str, float], None]
 """Told what is being done and which fraction of it is finished."""
@@ -39,7 +39,7 @@ def find(account: Account, name: str) -> Cluster | None:
             )
         raise MusterError(f"{name} is a CloudFormation stack that Muster did not make", fix="choose another name")
     stored = stacks.template(stack).get("Metadata", {}).get("Muster")
-    if stored and stored["Format"] > Record(target="", default_user="").format:
+    if stored and stored["Format"] > RECORD_FORMAT:
         raise MusterError(f"{name} was made by Muster {stored.get('Version')}", fix="use that version, or a later one")
     return Cluster(stack, msgspec.convert(stored, Record) if stored else None)
 

@@ -1,7 +1,6 @@
 """Starting a program in namespaces of its own, with as many users as this machine grants."""
 
 import ctypes
-import getpass
 import os
 import platform
 import shutil
@@ -9,6 +8,7 @@ import struct
 import subprocess
 import sys
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import IO, Any
 
@@ -79,10 +79,12 @@ def _map_users(pid: int) -> None:
 
 def _lent(kind: str) -> int:
     """The first id of this user's subordinate range, or 0 if there is none large enough."""
-    table = Path(f"/etc/sub{kind}")
+    table, me = Path(f"/etc/sub{kind}"), [str(os.geteuid())]
+    with suppress(KeyError):
+        me.append(Path("/proc/self").owner())
     for line in table.read_text().splitlines() if table.exists() and os.geteuid() else ():
         owner, *numbers = line.split(":")
-        if owner in (getpass.getuser(), str(os.geteuid())) and int(numbers[1]) >= _USERS - 1:
+        if owner in me and len(numbers) == 2 and int(numbers[1]) >= _USERS - 1:
             return int(numbers[0])
     return 0
 

@@ -1,5 +1,5 @@
 """Blueprint to bundle. A target calls nothing, and gives the same bytes for the same input."""
 
-from muster.targets.bundle import BUCKET_PARAMETER, Bundle, Record, cluster_prefix
+from muster.targets.bundle import BUCKET_PARAMETER, RECORD_FORMAT, Bundle, Record, cluster_prefix
 
-__all__ = ["BUCKET_PARAMETER", "Bundle", "Record", "cluster_prefix"]
+__all__ = ["BUCKET_PARAMETER", "RECORD_FORMAT", "Bundle", "Record", "cluster_prefix"]

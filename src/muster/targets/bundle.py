@@ -6,17 +6,16 @@ from typing import Any
 
 import msgspec
 
-from muster import __version__
-
 BUCKET_PARAMETER = "ArtifactBucket"
+RECORD_FORMAT = 1
 TEMPLATE = "template.json"
 
 
-class Record(msgspec.Struct, frozen=True, kw_only=True, rename="pascal"):
+class Record(msgspec.Struct, frozen=True, kw_only=True, rename="pascal", omit_defaults=True):
     """What later commands need to know of a cluster. It is stored in the template's `Metadata`, under `Muster`."""
 
-    format: int = 1
-    version: str = __version__
+    format: int
+    version: str
     target: str
     default_user: str
     borrowed_zone: str | None = None

@@ -3,7 +3,6 @@
 Only the standard library is used, so that `scripts/setup` can fetch pip this way.
 """
 
-import getpass
 import os
 import platform
 import shutil
@@ -141,7 +140,8 @@ def _configuration(state: Path) -> str:
         "Dir::Etc::preferences": state / "status",
         "Dir::Etc::preferencesparts": state / "none",
         "Debug::NoLocking": "true",
-        "APT::Sandbox::User": getpass.getuser(),
+        # Run by root, apt would otherwise download as a user who cannot reach this folder.
+        "APT::Sandbox::User": "root",
         "APT::Get::AllowUnauthenticated": "false",
         "Acquire::AllowInsecureRepositories": "false",
         "Acquire::Languages": "none",

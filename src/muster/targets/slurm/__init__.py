@@ -2,10 +2,11 @@
 
 import msgspec
 
+from muster import __version__
 from muster.agent import tags
 from muster.blueprint import Blueprint
 from muster.facts import Facts
-from muster.targets.bundle import TEMPLATE, Artifact, Bundle, Record
+from muster.targets.bundle import RECORD_FORMAT, TEMPLATE, Artifact, Bundle, Record
 from muster.targets.pieces.firewall import add_security_groups
 from muster.targets.pieces.template import s3_url
 from muster.targets.slurm import conf, head, manifest, monitoring, names, queues, site, storage
@@ -19,7 +20,7 @@ def build(blueprint: Blueprint, facts: Facts) -> Bundle:
     """The blueprint must have no error finding, from the rules or from `unsupported`."""
     draft = Draft(blueprint, facts)
     zone = blueprint.spec.scheduling.slurm_settings.dns.hosted_zone_id
-    record = Record(target="slurm", default_user=blueprint.default_user, borrowed_zone=zone)
+    record = Record(format=RECORD_FORMAT, version=__version__, target="slurm", default_user=blueprint.default_user, borrowed_zone=zone)
     draft.template.metadata["Muster"] = msgspec.to_builtins(record)
     if not all(group.security_groups for group in blueprint.groups):
         draft.before_boot += add_security_groups(draft.template, blueprint, draft.vpc)

@@ -1,5 +1,6 @@
 """What this target cannot honour. It is reported, never ignored."""
 
+import re
 from collections.abc import Iterator
 from typing import Any
 
@@ -34,10 +35,12 @@ def _unsupported(blueprint: Blueprint, facts: Facts) -> Iterator[Finding]:
             yield error(path, f"Muster reads {format_path(path)}, but cannot deploy it yet", fix="remove it")
     yield from _needing_the_account(blueprint, facts)
     for group in blueprint.groups:
+        path = (*group.section_path, "Networking", "Proxy", "HttpProxyAddress")
         if group.proxy and "@" in group.proxy:
-            path = (*group.section_path, "Networking", "Proxy", "HttpProxyAddress")
             message = "the proxy's password would be in user data, which anyone who can list instances can read"
             yield error(path, message, fix="let the proxy admit the VPC's addresses, and remove the password")
+        elif group.proxy and (odd := re.search(r"[^A-Za-z0-9_.:/\[\]-]", group.proxy)):
+            yield error(path, f"a proxy's address cannot hold {odd[0]!r}", fix="write it as http://host:port")
 
 
 def _needing_the_account(blueprint: Blueprint, facts: Facts) -> Iterator[Finding]:
