@@ -39,7 +39,7 @@ def trust_cluster_hosts(node: Node) -> None:
 def target_checker(networks: list[str]) -> str:
     """The image's SSH client skips the host key prompt, which would stall `mpirun`, where this script succeeds."""
     ranges = [ipaddress.ip_network(network) for network in networks]
-    tests = " || ".join(f"(n >= {int(block[0])} && n <= {int(block[-1])})" for block in ranges)
+    tests = " || ".join(f"n >= {int(block[0])} && n <= {int(block[-1])}" for block in ranges)
     return (
         "#!/bin/bash\n"
         "IFS='. ' read -r a b c d _ < <(getent ahostsv4 \"$1\") || exit 1\n"
