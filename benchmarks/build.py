@@ -10,7 +10,9 @@ def main() -> None:
     with harness.world(options.peer) as world:
         for size, text in clusters.by_size(options.clusters).items():
             file = world.file(size, text)
-            commands[f"muster {size}"] = Command([MUSTER, "build", file, "--out", str(world.folder / size)], "slurm.conf")
+            commands[f"muster {size}"] = Command(
+                [MUSTER, "build", file, "--out", str(world.folder / size)], "slurm.conf"
+            )
             if options.peer:
                 create = ["pcluster", "create-cluster", "-n", size, "-c", file]
                 commands[f"peer {size}"] = Command(create, "CREATE_IN_PROGRESS")

@@ -43,7 +43,9 @@ def test_the_zipapp_stands_alone_and_reads_a_manifest(tmp_path, version):
 def test_the_scripts_that_nodes_get_pass_shellcheck():
     user_data = base64.b64decode(launch_data(bundle_of())["UserData"]).decode()
     for script in (user_data, gpu_health.PROLOG, access.target_checker(["10.0.0.0/16"])):
-        result = subprocess.run([Path(sys.executable).with_name("shellcheck"), "-"], input=script, capture_output=True, text=True)
+        result = subprocess.run(
+            [Path(sys.executable).with_name("shellcheck"), "-"], input=script, capture_output=True, text=True
+        )
         assert result.returncode == 0, result.stdout
 
 
@@ -81,7 +83,9 @@ def test_the_search_domain_is_added_once():
 
 @pytest.mark.parametrize(("address", "inside"), [("10.0.255.9", True), ("172.31.0.1", True), ("10.1.0.1", False)])
 def test_only_hosts_in_the_vpc_are_trusted_unseen(address, inside):
-    script = access.target_checker(["10.0.0.0/16", "172.31.0.0/20"]).replace("\n", '\ngetent() { echo "$2 STREAM"; }\n', 1)
+    script = access.target_checker(["10.0.0.0/16", "172.31.0.0/20"]).replace(
+        "\n", '\ngetent() { echo "$2 STREAM"; }\n', 1
+    )
     assert (subprocess.run(["bash", "-c", script, "-", address]).returncode == 0) == inside
 
 

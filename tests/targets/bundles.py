@@ -44,7 +44,9 @@ def lint(bundle, region="us-east-1"):
     from cfnlint.api import ManualArgs, lint
 
     # Queues' templates differ little, and each takes a good part of a second.
-    distinct = {re.sub(r'"[^"]*"(?!:)|\d', "", json.dumps(body)): (name, body) for name, body in templates(bundle).items()}
+    distinct = {
+        re.sub(r'"[^"]*"(?!:)|\d', "", json.dumps(body)): (name, body) for name, body in templates(bundle).items()
+    }
     return [
         f"{name}: {match}"
         for name, body in distinct.values()

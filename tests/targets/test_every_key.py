@@ -66,7 +66,8 @@ FACTS = Facts(
 LEAVES = [
     (path, key)
     for path, key, _ in every_key(spec.Cluster)
-    if not key.shape.section and not any(str(step).startswith("AwsBatch") for step in path[:2] if path[0] == "Scheduling")
+    if not key.shape.section
+    and not any(str(step).startswith("AwsBatch") for step in path[:2] if path[0] == "Scheduling")
 ]
 
 
@@ -79,7 +80,13 @@ def values(name, shape):
         return shape.choices if len(shape.choices) > 1 else (None, *shape.choices)
     low = int(shape.ge or 1)
     if shape.kind is str:
-        example = shape.examples[0] if shape.examples else "arn:aws:secretsmanager:us-east-1:1:secret:x" if "Arn" in name else "x"
+        example = (
+            shape.examples[0]
+            if shape.examples
+            else "arn:aws:secretsmanager:us-east-1:1:secret:x"
+            if "Arn" in name
+            else "x"
+        )
         return example, example[:-1] + ("2" if example[-1] != "2" else "3")
     return {bool: (False, True), dict: ({"Comment": "a"}, {"Comment": "b"})}.get(shape.kind, (low, low + 1))
 
@@ -95,7 +102,9 @@ def fill(node, section):
 
 
 def cluster_with(path, value):
-    tree = document(";".join(["R.InstanceType: p4d.24xlarge; R.Efa.Enabled: true", *(CONTEXT.get(it, "") for it in path)]))
+    tree = document(
+        ";".join(["R.InstanceType: p4d.24xlarge; R.Efa.Enabled: true", *(CONTEXT.get(it, "") for it in path)])
+    )
     node = tree
     for step, following in zip(path, path[1:], strict=False):
         if step == "Dcv":

@@ -11,12 +11,16 @@ BUCKET = "arn:aws:s3:::<ArtifactBucket>"
 
 
 def role(name, changes=""):
-    file, logical_id = {"head": ("template.json", "HeadNodeRole"), "compute": ("queue-main.template.json", "NodeRole")}[name]
+    file, logical_id = {"head": ("template.json", "HeadNodeRole"), "compute": ("queue-main.template.json", "NodeRole")}[
+        name
+    ]
     return resolved(templates(bundle_of(changes))[file]["Resources"][logical_id]["Properties"])
 
 
 def may(name, action, resource, context=None, changes=""):
-    return allows([it["PolicyDocument"] for it in role(name, changes)["Policies"]], Request(action, resource, context or {}))
+    return allows(
+        [it["PolicyDocument"] for it in role(name, changes)["Policies"]], Request(action, resource, context or {})
+    )
 
 
 def tagged(source, cluster="demo", kind="compute"):
@@ -71,7 +75,10 @@ def test_prefix_boundary_and_further_policies():
 def test_a_queues_own_role_is_the_one_that_may_be_passed():
     own = "arn:aws:iam::123456789012:role/mine"
     changes = f"Q.Iam.InstanceRole: {own}"
-    assert list(templates(bundle_of(changes))["queue-main.template.json"]["Resources"]) == ["NodeProfile", "NodesLaunchTemplate"]
+    assert list(templates(bundle_of(changes))["queue-main.template.json"]["Resources"]) == [
+        "NodeProfile",
+        "NodesLaunchTemplate",
+    ]
     assert may("head", "iam:PassRole", own, {"iam:PassedToService": "ec2.amazonaws.com"}, changes)
 
 

@@ -44,10 +44,16 @@ def test_custom_settings_replace_or_extend_musters_at_each_level():
     assert "/opt/mine" not in "".join(found)
     assert "/opt/mine" in bundle_of(CUSTOM).files()["manifest.json"].decode().partition("prolog_slurmctld")[2][:20]
     assert found[-6] == "NodeName=own[1-2] State=FUTURE"
-    assert found[-4].endswith('RealMemory=100 State=CLOUD Feature=dynamic,c5.large,nodes,fast Weight=1000 Reason="two words"')
+    assert found[-4].endswith(
+        'RealMemory=100 State=CLOUD Feature=dynamic,c5.large,nodes,fast Weight=1000 Reason="two words"'
+    )
     assert " MaxTime=24:00:00 " in found[-2]
     assert found[-2].endswith(r"AllowAccounts=a\#b")
     assert found[-1] == "PartitionName=both Nodes=own[1-2],main_nodes"
+
+
+def test_the_users_own_quotes_are_not_doubled():
+    assert lines("""R.CustomSlurmSettings: {Reason: '"a b"'}""")[-3].endswith(' Reason="a b"')
 
 
 def test_a_real_slurmctld_loads_them_and_refuses_a_wrong_one(tmp_path):

@@ -156,7 +156,9 @@ def test_efa_is_on_every_network_card():
 
 def test_with_a_choice_of_types_and_subnets_the_fleet_request_makes_it():
     types = "R.InstanceType: ~; R.Instances: [{InstanceType: c5.large}, {InstanceType: c6i.large}]"
-    bundle = bundle_of(f"{types}; Q.Networking.SubnetIds: [{SUBNET_A}, {SUBNET_B}]; Q.CapacityType: SPOT; R.SpotPrice: 0.05")
+    bundle = bundle_of(
+        f"{types}; Q.Networking.SubnetIds: [{SUBNET_A}, {SUBNET_B}]; Q.CapacityType: SPOT; R.SpotPrice: 0.05"
+    )
     data = launch_data(bundle)
     assert "InstanceType" not in data
     assert "SubnetId" not in data["NetworkInterfaces"][0]
@@ -166,7 +168,9 @@ def test_with_a_choice_of_types_and_subnets_the_fleet_request_makes_it():
 
 
 def test_only_ssh_is_open_and_replaced_groups_are_let_in():
-    resources = resolved(bundle_of("H.Ssh.AllowedIps: pl-12345678; Q.Networking.SecurityGroups: [sg-11111111]").template["Resources"])
+    resources = resolved(
+        bundle_of("H.Ssh.AllowedIps: pl-12345678; Q.Networking.SecurityGroups: [sg-11111111]").template["Resources"]
+    )
     assert "ComputeSecurityGroup" not in resources
     assert resources["HeadNodeSecurityGroup"]["Properties"]["SecurityGroupIngress"] == [
         {"Description": "SSH", "IpProtocol": "tcp", "FromPort": 22, "ToPort": 22, "SourcePrefixListId": "pl-12345678"}
@@ -187,13 +191,20 @@ def test_adding_a_queue_changes_no_other_queues_stack():
     after = [{**before[0], "Name": "new"}, *before]
     old, new = (templates(bundle_of(f"Scheduling.SlurmQueues: {json.dumps(it)}")) for it in (before, after))
     assert {name for name in new if new[name] != old.get(name)} == {"template.json", "queue-new.template.json"}
-    assert all(new["template.json"]["Resources"][f"QueueQ{n}"] == old["template.json"]["Resources"][f"QueueQ{n}"] for n in range(3))
+    assert all(
+        new["template.json"]["Resources"][f"QueueQ{n}"] == old["template.json"]["Resources"][f"QueueQ{n}"]
+        for n in range(3)
+    )
 
 
 @pytest.mark.parametrize(
     ("changes", "path", "words"),
     [
-        (queues(1, 100, "p5.48xlarge", Efa={"Enabled": True}), ("Scheduling", "SlurmQueues", 0), "bytes, and AWS allows 1,000,000"),
+        (
+            queues(1, 100, "p5.48xlarge", Efa={"Enabled": True}),
+            ("Scheduling", "SlurmQueues", 0),
+            "bytes, and AWS allows 1,000,000",
+        ),
         (queues(490, 490), ("Scheduling", "SlurmQueues"), "resources, and AWS allows 500"),
         (f"H.Networking.Proxy.HttpProxyAddress: http://{'a' * 16000}", ("HeadNode", "Networking"), "allows 16,384"),
         (
@@ -201,7 +212,11 @@ def test_adding_a_queue_changes_no_other_queues_stack():
             ("Scheduling", "SlurmQueues", 0, "Iam"),
             "allows 10,240",
         ),
-        ("Q.Tags: [{Key: a, Value: '{{resolve:ssm:secret}}'}]", ("Scheduling", "SlurmQueues", 0, "Tags", 0, "Value"), "would replace"),
+        (
+            "Q.Tags: [{Key: a, Value: '{{resolve:ssm:secret}}'}]",
+            ("Scheduling", "SlurmQueues", 0, "Tags", 0, "Value"),
+            "would replace",
+        ),
     ],
     ids=["template", "resources", "user data", "policy", "dynamic reference"],
 )

@@ -18,7 +18,15 @@ from muster.operations.check import review
 from tests.blueprint.sample import document
 from tests.targets.bundles import launch_data
 
-PIECES = [*"a1 '\"`$\\#%&;|<>*={}\n\té", "$(id)", "${AWS::Region}", "${!x}", "{{resolve:ssm:x}}", "LAUNCH", '{"$deferred":"Bucket"}']
+PIECES = [
+    *"a1 '\"`$\\#%&;|<>*={}\n\té",
+    "$(id)",
+    "${AWS::Region}",
+    "${!x}",
+    "{{resolve:ssm:x}}",
+    "LAUNCH",
+    '{"$deferred":"Bucket"}',
+]
 TEXT = st.lists(st.sampled_from(PIECES), min_size=1, max_size=6).map("".join)
 seeded = settings(derandomize=True, max_examples=60, deadline=None, database=None)
 
@@ -69,7 +77,7 @@ def test_a_proxy_address_stays_one_line_of_the_user_data(bundle_with, text):
         lines = base64.b64decode(launch_data(bundle)["UserData"]).decode().splitlines()
         assert json.loads(lines[lines.index("LAUNCH") - 1])["proxy"] == address
         # It also goes, unquoted, into apt's and yum's settings.
-        assert not set(address) & set("\"\\\n")
+        assert not set(address) & set('"\\\n')
     else:
         assert text != "a"
 
@@ -86,4 +94,4 @@ def as_slurm_reads(line):
 def test_slurm_settings(bundle_with, text):
     if bundle := bundle_with("queue", CustomSlurmSettings={"AllowAccounts": text, "MaxNodes": "3"}):
         line = as_slurm_reads(bundle.slurm_files["slurm.conf"].splitlines()[-1])
-        assert (line["PartitionName"], line["AllowAccounts"], line["MaxNodes"]) == ("main", text, "3")
+        assert (line["PartitionName"], line["AllowAccounts"], line["MaxNodes"]) == ("main", text.strip('"'), "3")

@@ -14,6 +14,7 @@ from muster.errors import MusterError
 COMMANDS = {
     "check": "check:check",
     "build": "build:build",
+    "plan": "plan:plan",
     "up": "up:up",
     "status": "status:status",
     "run": "connect:run",

@@ -20,7 +20,13 @@ def build(blueprint: Blueprint, facts: Facts) -> Bundle:
     """The blueprint must have no error finding, from the rules or from `unsupported`."""
     draft = Draft(blueprint, facts)
     zone = blueprint.spec.scheduling.slurm_settings.dns.hosted_zone_id
-    record = Record(format=RECORD_FORMAT, version=__version__, target="slurm", default_user=blueprint.default_user, borrowed_zone=zone)
+    record = Record(
+        format=RECORD_FORMAT,
+        version=__version__,
+        target="slurm",
+        default_user=blueprint.default_user,
+        borrowed_zone=zone,
+    )
     draft.template.metadata["Muster"] = msgspec.to_builtins(record)
     if not all(group.security_groups for group in blueprint.groups):
         draft.before_boot += add_security_groups(draft.template, blueprint, draft.vpc)

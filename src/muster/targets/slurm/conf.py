@@ -157,5 +157,7 @@ def _line(settings: Mapping[str, str]) -> str:
 
 def _escaped(value: str) -> str:
     """Slurm takes `#` for a comment even between quotes, and a backslash for an escape."""
+    # ParallelCluster adds no quotes, so its users write their own.
+    value = re.sub(r'^"(.*)"$', r"\1", value)
     escaped = re.sub(r"[\\#]", r"\\\g<0>", value)
     return f'"{escaped}"' if not value or re.search(r"\s", value) else escaped
