@@ -217,8 +217,16 @@ def test_routes_are_the_subnets_own_or_else_the_vpcs(account):
     facts = account.gather(changes)
     assert (facts.egress, facts.endpoints) == (
         {account.subnet: "nat", account.other_subnet: "none"},
-        {account.vpc: {"s3"}},
+        {account.other_subnet: {"s3"}},
     )
+    account.answers["DescribeVpcEndpoints"] = {
+        "VpcEndpoints": [
+            {"ServiceName": "a.s3", "State": "Available", "VpcEndpointType": "Gateway", "RouteTableIds": ["rtb-other"]},
+            {"ServiceName": "a.ec2", "State": "Available", "VpcEndpointType": "Interface", "PrivateDnsEnabled": False},
+            {"ServiceName": "a.logs", "State": "Available", "VpcEndpointType": "Interface", "PrivateDnsEnabled": True},
+        ]
+    }
+    assert account.gather(changes).endpoints == {account.other_subnet: {"logs"}}
     account.ec2.create_route(RouteTableId=table, DestinationCidrBlock="0.0.0.0/0", GatewayId=gateway)
     assert account.gather(changes).egress[account.other_subnet] == "internet-gateway"
 

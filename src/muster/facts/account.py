@@ -58,7 +58,7 @@ class Facts(msgspec.Struct, frozen=True, kw_only=True):
     egress: dict[str, Egress] = {}
     """By subnet."""
     endpoints: dict[str, frozenset[str]] = {}
-    """By VPC, the services that it has endpoints for: `s3`, `ec2`."""
+    """By subnet, the services that it reaches through VPC endpoints: `s3`, `ec2`."""
     security_groups: dict[str, SecurityGroup | None] = {}
     interface_groups: dict[str, tuple[str, ...] | None] = {}
     """By network interface, its security groups."""

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
-from muster.blueprint import Blueprint, References, Storage, bucket_of
+from muster.blueprint import Blueprint, NodeGroup, References, Storage, bucket_of
 from muster.facts import Facts
 from muster.findings import Finding, error, warning
 from muster.rules.registry import rule
@@ -63,26 +63,21 @@ def nodes_reach_the_efs(storage: Storage, blueprint: Blueprint, facts: Facts) ->
     if bare := ", ".join(sorted({subnet.zone for subnet in subnets if subnet.zone_id not in served})):
         fix = f"keep every node in {efs.one_zone}" if efs.one_zone else "add one with aws efs create-mount-target"
         yield error(storage.id_path, f"{efs.id} has no mount target in {bare}", fix=fix)
-    zones = {subnet.zone_id for subnet in subnets}
-    used = [target for target in efs.mount_targets if target.zone_id in zones]
-    closed = (_closed([each.interface], "tcp", 2049, blueprint, facts, each.zone_id) for each in used)
-    if problem := next(filter(None, closed), None):
-        yield error(storage.id_path, f"{efs.id} {problem}", fix="allow that port from the VPC's addresses")
+    for target in efs.mount_targets:
+        in_zone = {subnet.id for subnet in subnets if subnet.zone_id == target.zone_id}
+        clients = [group for group in blueprint.groups if in_zone.intersection(group.subnets)]
+        if problem := _closed([target.interface], "tcp", 2049, clients, facts):
+            yield error(storage.id_path, f"{efs.id} {problem}", fix="allow that port from the VPC's addresses")
+            return
 
 
-def _closed(
-    interfaces: Sequence[str], protocol: str, port: int, blueprint: Blueprint, facts: Facts, zone_id: str = ""
-) -> str:
-    """Say which nodes, in a zone if one is given, the interfaces' security groups are known to keep out."""
-    for groups in dict.fromkeys(facts.interface_groups.get(id) for id in interfaces):
-        for nodes in distinct_networking(blueprint.groups) if groups else ():
-            here = not zone_id or any(
-                (each := facts.subnets.get(id)) and each.zone_id == zone_id for id in nodes.subnets
-            )
-            if groups and here and admits(groups, protocol, port, nodes, facts) is False:
-                return (
-                    f"is behind {', '.join(groups)}, which does not let {nodes.title} in on {protocol.upper()} {port}"
-                )
+def _closed(interfaces: Sequence[str], protocol: str, port: int, clients: Sequence[NodeGroup], facts: Facts) -> str:
+    """Say which nodes the interfaces' security groups are known to keep out, if any."""
+    for groups in filter(None, dict.fromkeys(facts.interface_groups.get(id) for id in interfaces)):
+        for nodes in distinct_networking(clients):
+            if admits(groups, protocol, port, nodes, facts) is False:
+                names = ", ".join(groups)
+                return f"is behind {names}, which does not let {nodes.title} in on {protocol.upper()} {port}"
     return ""
 
 
@@ -114,9 +109,9 @@ def nodes_reach_the_fsx(storage: Storage, blueprint: Blueprint, facts: Facts) ->
         yield error(path, message, fix=f"put the cluster in {fsx.vpc}")
     elif not fsx.interfaces:
         yield error(path, f"{fsx.id} has no network interface", fix="wait until it is available")
-    elif problem := _closed(fsx.interfaces, "tcp", 2049 if nfs3 else 988, blueprint, facts):
+    elif problem := _closed(fsx.interfaces, "tcp", 2049 if nfs3 else 988, blueprint.groups, facts):
         yield error(path, f"{fsx.id} {problem}", fix=open_it)
-    elif problem := next(filter(None, (_closed(fsx.interfaces, *each, blueprint, facts) for each in nfs3)), ""):
+    elif problem := next(filter(None, (_closed(fsx.interfaces, *each, blueprint.groups, facts) for each in nfs3)), ""):
         yield warning(path, f"{fsx.id} {problem}, as NFS version 3 needs", fix=open_it)
 
 

@@ -10,6 +10,10 @@ from muster.rules.registry import rule
 _SPLIT = "put it in a compute resource of its own"
 
 
+def _count(number: int, noun: str) -> str:
+    return f"{number} {noun}{'' if number == 1 else 's'}"
+
+
 def _unlike(group: ComputeGroup, describe: Callable[[Hardware], str]) -> Iterator[tuple[InstanceChoice, str]]:
     """Each type that is described otherwise than the first, with a sentence that says so."""
     if len(group.instance_types) < 2:
@@ -28,7 +32,9 @@ def types_have_equal_cpus(group: ComputeGroup) -> Iterator[Finding]:
     Slurm has one description for all the nodes of a compute resource.
     """
     by_core = group.spec.disable_simultaneous_multithreading
-    for choice, message in _unlike(group, lambda each: f"{each.cores} cores" if by_core else f"{each.vcpus} vCPUs"):
+    for choice, message in _unlike(
+        group, lambda each: _count(each.cores, "core") if by_core else _count(each.vcpus, "vCPU")
+    ):
         yield error(choice.path, message, fix=_SPLIT)
 
 
@@ -41,9 +47,9 @@ def types_have_equal_accelerators(group: ComputeGroup) -> Iterator[Finding]:
 
 def _accelerators(hardware: Hardware) -> str:
     if hardware.gpus:
-        return f"{hardware.gpus} {hardware.gpu_maker} GPU{'s' * (hardware.gpus > 1)}"
+        return _count(hardware.gpus, f"{hardware.gpu_maker} GPU")
     if hardware.accelerators:
-        return f"{hardware.accelerators} {hardware.accelerator_maker} chip{'s' * (hardware.accelerators > 1)}"
+        return _count(hardware.accelerators, f"{hardware.accelerator_maker} chip")
     return "no accelerator"
 
 
@@ -71,7 +77,7 @@ def types_have_equal_cards(group: ComputeGroup) -> Iterator[Finding]:
     def cards(hardware: Hardware) -> str:
         count = len(hardware.network_cards)
         some_without_efa = group.efa and 0 < hardware.efa_interfaces < count
-        return f"{count} network card{'s' * (count > 1)}" + f" ({hardware.efa_interfaces} with EFA)" * some_without_efa
+        return _count(count, "network card") + (f" ({hardware.efa_interfaces} with EFA)" if some_without_efa else "")
 
     for choice, message in _unlike(group, cards):
         yield warning(choice.path, f"{message}; nodes use only what all the types have", fix=_SPLIT)

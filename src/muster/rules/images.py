@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from muster.blueprint import Blueprint, NodeGroup
 from muster.facts import SYSTEMS, Facts
 from muster.facts.compute import Image
-from muster.facts.systems import IMAGE_NAME_PREFIX
+from muster.facts.systems import IMAGE_NAME_PREFIX, OFFICIAL_ROOT_GIB
 from muster.findings import Finding, error, warning
 from muster.rules.registry import rule
 
@@ -122,9 +122,16 @@ def the_system_suits_the_type(group: NodeGroup, blueprint: Blueprint) -> Iterato
 
 @rule("root-volume-and-image", aliases=["RootVolumeSizeValidator"])
 def the_image_fits_the_root_volume(group: NodeGroup, blueprint: Blueprint, facts: Facts) -> Iterator[Finding]:
-    """A root volume is no smaller than its image, and is encrypted if the image is."""
+    """A root volume is no smaller than its image, and is encrypted if the image is.
+
+    Offline, a size below that of the official images is a warning.
+    """
     root = group.root_volume
     if not (image := _image(group, blueprint, facts)):
+        is_pinned = blueprint.system and not blueprint.system.retired and not group.image.custom
+        if is_pinned and 0 < (root.size or 0) < OFFICIAL_ROOT_GIB:
+            message = f"a root volume of {root.size} GiB cannot hold an official image of {OFFICIAL_ROOT_GIB} GiB"
+            yield warning((*root.path, "Size"), message, fix=f"set Size to {OFFICIAL_ROOT_GIB} or more, or remove it")
         return
     if root.size is not None and 0 < root.size < image.root_gib:
         message = f"a root volume of {root.size} GiB cannot hold {image.id}, which is {image.root_gib} GiB"

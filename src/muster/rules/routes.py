@@ -23,14 +23,16 @@ def a_public_ip_needs_one_interface(group: ComputeGroup) -> Iterator[Finding]:
         yield error((*group.section_path, "Networking", "AssignPublicIp"), message, fix=fix)
 
 
-def _why_no_public_ip(group: NodeGroup, subnet_assigns: bool | None, index: int) -> tuple[KeyPath, str] | None:
+def _why_no_public_ip(group: NodeGroup, index: int, facts: Facts) -> tuple[KeyPath, str] | None:
     if group.elastic_ip or group.public_ip:
         return None
     if group.public_ip is False:
         return (*group.section_path, "Networking", "AssignPublicIp"), "AssignPublicIp is false"
     if len(group.interfaces) > 1:
         return group.subnet_path(index), "a node with several network interfaces gets no public address"
-    return (group.subnet_path(index), "the subnet assigns no public address") if subnet_assigns is False else None
+    if (subnet := facts.subnets.get(group.subnets[index])) and not subnet.assigns_public_ips:
+        return group.subnet_path(index), "the subnet assigns no public address"
+    return None
 
 
 def _services(group: NodeGroup, blueprint: Blueprint) -> set[str]:
@@ -57,25 +59,20 @@ def nodes_can_reach_aws(blueprint: Blueprint, facts: Facts) -> Iterator[Finding]
     another VPC.
     """
     public = {id for group in blueprint.groups if group.elastic_ip or group.public_ip for id in group.subnets}
-    endpoints = facts.endpoints.get(blueprint.vpc_id or "", frozenset())
     reported = set()
-    for group in blueprint.groups:
-        if group.proxy or not (lacking := _services(group, blueprint) - endpoints):
-            continue
+    for group in (group for group in blueprint.groups if not group.proxy):
         for index, id in enumerate(group.subnets):
-            subnet = facts.subnets.get(id)
             egress = facts.egress.get(id, "internet-gateway" if id in public else None)
             if egress == "none":
                 path, problem, remedy = group.subnet_path(index), "has no default route", "add a NAT gateway"
-            elif egress == "internet-gateway" and (
-                why := _why_no_public_ip(group, subnet.assigns_public_ips if subnet else None, index)
-            ):
+            elif egress == "internet-gateway" and (why := _why_no_public_ip(group, index, facts)):
                 path, problem, remedy = why[0], f"leads out by an internet gateway, but {why[1]}", _remedy(group)
             else:
                 continue
-            if id and (id, problem) not in reported:
+            lacking = _services(group, blueprint).difference(facts.endpoints.get(id, ()))
+            if id and lacking and (id, problem) not in reported:
                 reported.add((id, problem))
-                fix = f"{remedy}, or give the VPC endpoints for {', '.join(sorted(lacking))}"
+                fix = f"{remedy}, or give the subnet VPC endpoints for {', '.join(sorted(lacking))}"
                 yield warning(path, f"nodes may be unable to reach AWS: {id} {problem}", fix=fix)
 
 

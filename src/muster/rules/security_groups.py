@@ -73,8 +73,9 @@ def replaced_groups_let_the_cluster_in(blueprint: Blueprint, facts: Facts) -> It
             fix = "allow all traffic among the cluster's nodes, or list these under AdditionalSecurityGroups instead"
             if closed := [str(port) for port, verdict in verdicts.items() if verdict is False]:
                 yield error(path, f"nothing in {names} lets {client.title} in on TCP {' or '.join(closed)}", fix=fix)
-            elif not any(id in facts.security_groups for id in groups) and not (
-                client.security_groups or client.additional_security_groups
+            elif (
+                groups[0] not in facts.security_groups
+                and not client.security_groups + client.additional_security_groups
             ):
                 message = f"{client.title} keeps the cluster's own security group, so {names} must let it in by address"
                 yield warning(path, message, fix=fix)

@@ -305,6 +305,12 @@ CASES = [
         online("R.MinCount: 10", quotas={STANDARD: 21}),
         online("R.MinCount: 10", quotas={STANDARD: 22}),
     ),
+    warning(
+        "root-volume-and-image",
+        "H.LocalStorage.RootVolume.Size",
+        "H.LocalStorage.RootVolume.Size: 44",
+        "H.LocalStorage.RootVolume.Size: 45",
+    ),
     warning("vcpu-quota", TYPE, online(quotas={STANDARD: 21}), online(f"{ID}: cr-1", quotas={STANDARD: 21})),
     error("launch-refused", TYPE, rehearsed("InvalidParameterCombination"), rehearsed("")),
     warning("launch-refused", TYPE, rehearsed("InsufficientInstanceCapacity"), rehearsed("")),

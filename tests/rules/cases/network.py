@@ -19,11 +19,11 @@ def queue_subnet(changes="", **members):
 
 def routed(way, changes="", assigns=False, endpoints=()):
     subnets = {SUBNET_A: subnet(SUBNET_A, assigns_public_ips=assigns)}
-    return online(changes, subnets, egress={SUBNET_A: way}, endpoints={"vpc-1": frozenset(endpoints)})
+    return online(changes, subnets, egress={SUBNET_A: way}, endpoints={SUBNET_A: frozenset(endpoints)})
 
 
 def closed(endpoints):
-    return online(egress={HEAD_SUBNET: "none"}, endpoints={"vpc-1": frozenset(endpoints.split())})
+    return online(egress={HEAD_SUBNET: "none"}, endpoints={HEAD_SUBNET: frozenset(endpoints.split())})
 
 
 def address(used_by):

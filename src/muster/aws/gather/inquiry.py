@@ -13,7 +13,7 @@ from muster.aws.gather.questions import Questions, questions
 from muster.blueprint import Blueprint, settle
 from muster.facts import Facts
 
-_FILTER_VALUES, _INSTANCE_TYPES, _FSX_IDS = 200, 100, 50
+_FILTER_VALUES, _INSTANCE_TYPES, _FSX_IDS, _WHOLE_VPC = 200, 100, 50, 10_000
 """The most that one call takes."""
 
 
@@ -35,8 +35,8 @@ def _lookups(blueprint: Blueprint) -> dict[str, _Lookup]:
         "subnets": _Lookup(network.subnets),
         "vpcs": _Lookup(network.vpcs),
         "vpc_dns": _singly(network.vpc_dns, can_be_absent=False),
-        "egress": _Lookup(lambda aws, ids: network.egress(aws, vpc, ids), 10_000, can_be_absent=False),
-        "endpoints": _singly(network.endpoints, can_be_absent=False),
+        "egress": _Lookup(lambda aws, ids: network.egress(aws, vpc, ids), _WHOLE_VPC, can_be_absent=False),
+        "endpoints": _Lookup(lambda aws, ids: network.endpoints(aws, vpc, ids), _WHOLE_VPC, can_be_absent=False),
         "security_groups": _Lookup(network.security_groups),
         "interface_groups": _Lookup(network.interface_groups),
         "elastic_ips": _Lookup(network.elastic_ips),

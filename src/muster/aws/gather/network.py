@@ -41,13 +41,18 @@ def vpc_dns(aws: Clients, id: str) -> VpcDns:
     )
 
 
-def egress(aws: Clients, vpc: str, subnet_ids: Sequence[str]) -> dict[str, Egress]:
+def _route_tables(aws: Clients, vpc: str, subnet_ids: Sequence[str]) -> dict[str, Record]:
     """A subnet with no route table of its own has the VPC's main one. A participant in a shared VPC may see neither."""
-    ways: dict[str, Egress] = {}
-    for table in aws.describe("describe_route_tables", "RouteTables", "vpc-id", [vpc]):
-        for link in table.get("Associations", ()):
-            ways["main" if link.get("Main") else link.get("SubnetId", "")] = _way_out(table.get("Routes", ()))
-    return {id: way for id in subnet_ids if (way := ways.get(id, ways.get("main")))}
+    tables = {
+        "main" if link.get("Main") else link.get("SubnetId"): table
+        for table in aws.describe("describe_route_tables", "RouteTables", "vpc-id", [vpc])
+        for link in table.get("Associations", ())
+    }
+    return {id: table for id in subnet_ids if (table := tables.get(id, tables.get("main")))}
+
+
+def egress(aws: Clients, vpc: str, subnet_ids: Sequence[str]) -> dict[str, Egress]:
+    return {id: _way_out(table.get("Routes", ())) for id, table in _route_tables(aws, vpc, subnet_ids).items()}
 
 
 def _way_out(routes: Sequence[Record]) -> Egress:
@@ -61,14 +66,20 @@ def _way_out(routes: Sequence[Record]) -> Egress:
     return "other" if any(route.get("DestinationCidrBlock", "").endswith("/1") for route in live) else "none"
 
 
-def endpoints(aws: Clients, vpc: str) -> frozenset[str]:
-    """An interface endpoint serves the usual host name only with private DNS."""
-    return frozenset(
-        each["ServiceName"].rpartition(".")[2]
-        for each in aws.describe("describe_vpc_endpoints", "VpcEndpoints", "vpc-id", [vpc])
-        if each.get("State", "").lower() == "available"
-        and (each.get("VpcEndpointType") == "Gateway" or each.get("PrivateDnsEnabled"))
-    )
+def endpoints(aws: Clients, vpc: str, subnet_ids: Sequence[str]) -> dict[str, frozenset[str]]:
+    """A gateway endpoint serves only its own route tables, and an interface endpoint needs private DNS."""
+    listed = aws.describe("describe_vpc_endpoints", "VpcEndpoints", "vpc-id", [vpc])
+    live = [each for each in listed if each.get("State", "").lower() == "available"]
+    tables = _route_tables(aws, vpc, subnet_ids) if any(each.get("RouteTableIds") for each in live) else {}
+
+    def serves(endpoint: Record, subnet: str) -> bool:
+        if endpoint.get("RouteTableIds"):
+            return tables.get(subnet, {}).get("RouteTableId") in endpoint["RouteTableIds"]
+        return endpoint.get("VpcEndpointType") == "Interface" and endpoint.get("PrivateDnsEnabled", False)
+
+    return {
+        id: frozenset(each["ServiceName"].rpartition(".")[2] for each in live if serves(each, id)) for id in subnet_ids
+    }
 
 
 def security_groups(aws: Clients, ids: Sequence[str]) -> dict[str, SecurityGroup]:

@@ -59,7 +59,7 @@ def _follow_ups(blueprint: Blueprint, facts: Facts) -> Questions:
         "vpcs": vpc,
         "vpc_dns": vpc,
         "egress": [id for id, subnet in facts.subnets.items() if subnet and subnet.vpc == blueprint.vpc_id],
-        "endpoints": vpc if {"none", "internet-gateway"} & set(facts.egress.values()) else [],
+        "endpoints": [id for id, way in facts.egress.items() if way in ("none", "internet-gateway")],
         "reservations": [id for pool in facts.reservation_groups.values() if pool for id in pool.reservations],
         "block_health": [
             each.block_id for each in facts.reservations.values() if each and each.block_id and each.state == "active"

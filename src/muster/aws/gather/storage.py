@@ -86,20 +86,20 @@ def fsx(aws: Clients, ids: Sequence[str]) -> dict[str, Fsx]:
     return found | (_fsx_volumes(aws, volume_ids) if volume_ids else {})
 
 
+def _nfs_names(aws: Clients, machines: list[str]) -> dict[str, str]:
+    """An ONTAP volume is mounted from its storage virtual machine, not from its file system."""
+    operation, member = "describe_storage_virtual_machines", "StorageVirtualMachines"
+    found = aws.pages("fsx", operation, member, StorageVirtualMachineIds=machines) if machines else ()
+    return {
+        each["StorageVirtualMachineId"]: each.get("Endpoints", {}).get("Nfs", {}).get("DNSName", "") for each in found
+    }
+
+
 def _fsx_volumes(aws: Clients, ids: list[str]) -> dict[str, Fsx]:
     records = list(aws.pages("fsx", "describe_volumes", "Volumes", VolumeIds=ids))
     systems = _file_systems(aws, sorted({each["FileSystemId"] for each in records}))
-    # An ONTAP volume is mounted from its storage virtual machine, not from its file system.
-    wanted = sorted(
-        {each["OntapConfiguration"]["StorageVirtualMachineId"] for each in records if "OntapConfiguration" in each}
-    )
-    machines = aws.pages(
-        "fsx", "describe_storage_virtual_machines", "StorageVirtualMachines", StorageVirtualMachineIds=wanted
-    )
-    names = {
-        each["StorageVirtualMachineId"]: each.get("Endpoints", {}).get("Nfs", {}).get("DNSName", "")
-        for each in (machines if wanted else ())
-    }
+    ontaps = (each["OntapConfiguration"] for each in records if "OntapConfiguration" in each)
+    names = _nfs_names(aws, sorted({each["StorageVirtualMachineId"] for each in ontaps}))
     found = {}
     for each in records:
         ontap, zfs = each.get("OntapConfiguration", {}), each.get("OpenZFSConfiguration", {})
@@ -108,7 +108,7 @@ def _fsx_volumes(aws: Clients, ids: list[str]) -> dict[str, Fsx]:
             systems.get(each["FileSystemId"], {}),
             kind=each["VolumeType"],
             mount_name=ontap.get("JunctionPath") or zfs.get("VolumePath", ""),
-            dns_name=names.get(ontap.get("StorageVirtualMachineId"), ""),
+            dns_name=names.get(ontap.get("StorageVirtualMachineId", ""), ""),
             state=each.get("Lifecycle", ""),
         )
     return found
