@@ -213,6 +213,24 @@ def test_boots_that_fail_for_want_of_the_head_node_do_not_protect_it(cluster):
     assert (job.state, world.trouble(), world.status.trouble[0].count) == ("COMPLETED", ["boot-failed"], 20)
 
 
+def test_a_job_that_slurm_started_on_its_first_node_still_gets_the_others(cluster):
+    world = cluster(group(static=1))
+    world.settle()
+    world.kill_daemon(40)
+    job = world.slurm.submit("q", size=2, requeueable=False)
+    assert world.run(100, until=lambda: job.state == "RUNNING")
+
+
+@pytest.mark.parametrize(
+    "text", ["", "[]", '{"orders": 1}', '{"orders": {"q": null}}', '{"orders": {"q": {}}}', '{"format": 2}']
+)
+def test_a_request_that_cannot_be_read_is_reported_and_stops_nothing(cluster, text):
+    world = cluster(group())
+    world.s3.objects["p/request.json"] = text.encode()
+    running_job(world)
+    assert list(world.status.errors) == ["read requests"]
+
+
 def test_stop_ends_one_queue_and_start_runs_its_job_again(cluster):
     world = cluster(group(queue="q", static=1), group(queue="r", static=1))
     job = running_job(world, size=2, seconds=100)

@@ -146,10 +146,12 @@ class Slurm:
         )
 
     def _show_job(self, job):
+        # Without its prolog to hold it, a batch script starts on its first node, and waits in srun for the rest.
+        early = job.state == "CONFIGURING" and not job.gate and job.nodes[0].up
         fields = {
             "JobID": job.id,
             "JobArrayID": job.id,
-            "State": job.state,
+            "State": "RUNNING" if early else job.state,
             "Partition": job.queue,
             "BatchFlag": 1,
             "Requeue": int(job.requeueable),

@@ -6,7 +6,7 @@ from typing import Any
 
 from botocore.exceptions import ClientError
 
-from muster.agent.fleet.status import REQUEST_KEY, STATUS_KEY, Order, Request
+from muster.agent.fleet.status import FORMAT, REQUEST_KEY, STATUS_KEY, Order, Request
 from muster.agent.manifest import codec
 from muster.agent.manifest.fleet import Fleet
 
@@ -25,7 +25,13 @@ class Mailbox:
             if error.response["Error"].get("Code") in ("NoSuchKey", "AccessDenied"):
                 return {}
             raise
-        return codec.loads(Request, reply["Body"].read().decode()).orders
+        try:
+            request = codec.loads(Request, reply["Body"].read().decode())
+        except (AttributeError, TypeError) as error:
+            raise ValueError(f"{REQUEST_KEY} is not a request: {error}") from error
+        if request.format != FORMAT or not all(isinstance(order, Order) for order in (request.orders or {}).values()):
+            raise ValueError(f"{REQUEST_KEY} is not a request of format {FORMAT}")
+        return request.orders or {}
 
     def post(self, status: str) -> None:
         key = f"{self._prefix}/{STATUS_KEY}"

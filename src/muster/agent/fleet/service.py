@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import fcntl
+import gc
 import logging
 import time
 from functools import cache
@@ -35,8 +36,14 @@ def serve() -> int:
             log.error("another daemon is running this fleet")
             return 1
         bell = hooks.Bell()
+        spare_the_collector()
         while True:
             _serve_manifest(bell)
+
+
+def spare_the_collector() -> None:
+    """A pass makes several objects for each node and no cycles, so looking for those every 700 objects is waste."""
+    gc.set_threshold(100_000)
 
 
 def _serve_manifest(bell: hooks.Bell) -> None:

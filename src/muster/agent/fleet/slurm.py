@@ -55,10 +55,10 @@ class Slurm:
 
     def nodes(self) -> dict[str, Node]:
         # Not --oneliner: a reason or a comment is free text, and only a line's end shows where it stops.
-        records = ("\n" + self._run(["scontrol", "--all", "show", "nodes"])).split("\nNodeName=")[1:]
-        if not records:
+        nodes = {node.name: node for node in _nodes(self._run(["scontrol", "--all", "show", "nodes"]))}
+        if not nodes:
             raise SlurmError("scontrol lists no nodes")
-        return {node.name: node for node in map(_node, records)}
+        return nodes
 
     def jobs(self) -> list[Job]:
         text = self._run(["squeue", "--all", "--noheader", "--Format=" + ",".join(f"{name}:|" for name in JOB_FIELDS)])
@@ -109,19 +109,22 @@ def _text(text: str) -> str:
     return " ".join(text.split())
 
 
-def _value(record: str, key: str, end: str) -> str:
-    start = record.find(key)
-    return record[start + len(key) :].partition(end)[0] if start >= 0 else ""
+def _nodes(text: str) -> Iterator[Node]:
+    """Searches in place, since the text is some ten megabytes for 10,000 nodes."""
 
+    def value(key: str, ending: str) -> str:
+        found = text.find(key, start, end)
+        return text[found + len(key) : text.find(ending, found + len(key), end + 1)] if found >= 0 else ""
 
-def _node(record: str) -> Node:
-    name, state = record.split(None, 1)[0], _value(record, "\n   State=", " ")
-    if not state:
-        raise SlurmError(f"scontrol gives no state for {name}")
-    reason = _value(record, "\n   Reason=", "\n")
-    return Node(
-        name, condition(state), _value(record, "\n   NodeAddr=", " ") or name, reason and _AUTHOR.sub("", reason)
-    )
+    start = text.find("NodeName=")
+    while 0 <= start < len(text):
+        end = text.find("\nNodeName=", start)
+        end = len(text) if end < 0 else end
+        name, state, reason = value("NodeName=", " "), value("\n   State=", " "), value("\n   Reason=", "\n")
+        if not state:
+            raise SlurmError(f"scontrol gives no state for {name}")
+        yield Node(name, condition(state), value("\n   NodeAddr=", " ") or name, reason and _AUTHOR.sub("", reason))
+        start = end + 1
 
 
 @cache

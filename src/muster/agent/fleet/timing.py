@@ -18,7 +18,7 @@ SPOT_NOTICES = 15
 """A notice comes two minutes ahead, so this leaves time to drain the node and to stop its jobs in good order."""
 REQUESTS = 5
 """Someone is waiting at `muster stop`. At S3's prices this costs about 20 cents a month."""
-STATUS_UPLOAD = 2
+STATUS_UPLOAD = 0.5
 """The least time between uploads of a status that has changed."""
 STATUS_REFRESH = 60
 """An unchanged status is sent again, so that its reader can tell a quiet fleet from a dead daemon."""

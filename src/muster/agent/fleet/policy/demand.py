@@ -85,8 +85,9 @@ def _demands(draft: Draft) -> Iterator[_Demand]:
     for name in alone:
         yield _demand(draft, None, [name])
     if left:
-        configuring = (job for job in draft.snapshot.jobs if job.state == "CONFIGURING")
-        for job in sorted(configuring, key=lambda job: int(job.number)):
+        # Not only those that are configuring: Slurm may start a batch script when just its first node is up.
+        placed = (job for job in draft.snapshot.jobs if job.nodes and job.state != "COMPLETING")
+        for job in sorted(placed, key=lambda job: int(job.number)):
             if names := [name for name in hostlist.expand(job.nodes) if name in left]:
                 left.difference_update(names)
                 yield _demand(draft, job, names)

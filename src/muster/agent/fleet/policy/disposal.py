@@ -19,7 +19,7 @@ def terminate(draft: Draft) -> None:
 
     released = [machine for machine in state.machines.values() if machine.stage == "released"]
     due = [machine for machine in released if machine.retry_at <= now]
-    draft.busy |= bool(released)
+    draft.busy |= bool(due)
     tokens = int(state.terminated_instances.level(timing.TERMINATED_INSTANCES, now))
     if due and tokens >= min(len(due), timing.PACED_BATCH):
         due = due[: min(tokens, timing.TERMINATE_BATCH)]
