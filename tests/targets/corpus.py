@@ -7,16 +7,17 @@ from muster.operations.check import review
 
 # By the first pattern that a placeholder's name matches.
 _VALUES = {
-    "SUBNET|SN_": "subnet-0123456789abcdef0",
+    "SUBNET": "subnet-0123456789abcdef0",
     "REGION": "us-east-1",
-    "SG|SECURITY_GROUP": "sg-0123456789abcdef0",
+    "SG|SECURITYGROUP": "sg-0123456789abcdef0",
     "AMI": "ami-0123456789abcdef0",
-    "FSX_ID|FSXL?_?ID|EFS_?ID": "fs-0123456789abcdef0",
+    "FSXLUSTRE": "fs-0123456789abcdef0",
     "FSXO": "fsvol-0123456789abcdef0",
     "RESERVATION": "cr-0123456789abcdef0",
     "SECRET": "arn:aws:secretsmanager:us-east-1:123456789012:secret:password-AbCdEf",
-    "NUM_|COUNT": "2",
+    "NUM_": "2",
     "INSTANCE": "p4d.24xlarge",
+    "^FSX$": "{Name: fsx, MountDir: /fsx, StorageType: FsxLustre, FsxLustreSettings: {StorageCapacity: 1200}}",
     "": "example",
 }
 

@@ -22,7 +22,9 @@ def built(shared, tmp_path_factory):
         pytest.skip("set PEER_BIN to the folder that holds `pcluster`")
     out = tmp_path_factory.mktemp("templates")
     files = [shared / f"peer/clusters/{size}.yaml" for size in SIZES]
-    subprocess.run([sys.executable, "-m", "benchmarks.templates", out, *files], cwd=Path(__file__).parents[2], check=True)
+    subprocess.run(
+        [sys.executable, "-m", "benchmarks.templates", out, *files], cwd=Path(__file__).parents[2], check=True
+    )
     return out
 
 
@@ -34,13 +36,21 @@ def both(built, request):
         texts = [file.read_text() for file in folder.iterdir() if re.search(pattern, file.name)]
         return [(name, it) for text in texts for name, it in yaml.load(text, yaml.CSafeLoader)["Resources"].items()]
 
-    return resources(built / request.param / "muster", "template.json"), resources(built / request.param / "peer", r"cfn|^\w{64}$")
+    return resources(built / request.param / "muster", "template.json"), resources(
+        built / request.param / "peer", r"cfn|^\w{64}$"
+    )
 
 
 def role(value):
     """What a reference stands for, whatever each tool calls it."""
     if isinstance(value, dict) and "Ref" in value:
-        kinds = ("PlacementGroup", "EFS|StorageData", "HeadNodeSecurityGroup", "ComputeSecurityGroup", "HeadNode(ENI|Interface)")
+        kinds = (
+            "PlacementGroup",
+            "EFS|StorageData",
+            "HeadNodeSecurityGroup",
+            "ComputeSecurityGroup",
+            "HeadNode(ENI|Interface)",
+        )
         return next(kind for kind in kinds if re.search(kind, value["Ref"]))
     if isinstance(value, dict):
         return {key: role(item) for key, item in value.items() if EC2_DEFAULTS.get(key) != item}
@@ -73,7 +83,11 @@ def rules(resources):
     found = set()
     for name, resource in resources:
         properties = resource.get("Properties", {})
-        listed = [(way, {"GroupId": {"Ref": name}} | it) for way in ("Ingress", "Egress") for it in properties.get(f"SecurityGroup{way}", ())]
+        listed = [
+            (way, {"GroupId": {"Ref": name}} | it)
+            for way in ("Ingress", "Egress")
+            for it in properties.get(f"SecurityGroup{way}", ())
+        ]
         if way := re.fullmatch("AWS::EC2::SecurityGroup(.+)", resource["Type"]):
             listed.append((way[1], properties))
         for way, rule in listed:
