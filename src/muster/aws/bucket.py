@@ -7,6 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 from botocore.exceptions import ClientError
 
 from muster.aws.account import Account, error_code
+from muster.errors import MusterError
 
 _DELETE_BATCH = 1000
 _UPLOADS_AT_ONCE = 8
@@ -74,5 +75,8 @@ class Bucket:
         except ClientError as fault:
             if error_code(fault) in ("404", "NoSuchBucket"):
                 return False
+            if error_code(fault) == "403" and self.name == self._own:
+                fix = "ask for access to it; or, if another account has taken the name, set CustomS3Bucket"
+                raise MusterError(f"you may not use the bucket {self.name}", fix=fix) from fault
             raise
         return True
