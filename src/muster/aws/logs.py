@@ -1,0 +1,107 @@
+"""CloudWatch Logs.
+
+Calls logs:DescribeLogGroups, logs:DescribeLogStreams and logs:GetLogEvents.
+"""
+
+import re
+from typing import Any
+
+import msgspec
+
+from muster.aws.account import Account
+
+_MOST_EVENTS = 10_000
+"""In one reply."""
+
+
+class Group(msgspec.Struct, frozen=True):
+    name: str
+    created: int
+    """Milliseconds since the epoch, like every time here."""
+    retention_days: int | None
+
+
+class Stream(msgspec.Struct, frozen=True):
+    """One log of one instance. Its name is `<host>.<instance>.<log>`."""
+
+    name: str
+    host: str
+    instance: str
+    log: str
+    created: int
+    described: dict[str, Any]
+    """As DescribeLogStreams gave it."""
+
+
+class Entry(msgspec.Struct, frozen=True):
+    time: int
+    message: str
+
+
+class Page(msgspec.Struct, frozen=True):
+    entries: list[Entry]
+    forward: str
+    backward: str
+
+
+def groups(account: Account, prefix: str) -> list[Group]:
+    """Oldest first."""
+    found = account.pages("logs", "describe_log_groups", "logGroups", logGroupNamePrefix=prefix)
+    made = (Group(it["logGroupName"], it["creationTime"], it.get("retentionInDays")) for it in found)
+    return sorted(made, key=lambda group: group.created)
+
+
+def streams(account: Account, group: str, prefix: str = "") -> list[Stream]:
+    """Those that nodes made, oldest first."""
+    narrowed = {"logStreamNamePrefix": prefix} if prefix else {}
+    made = [
+        Stream(parts[0], parts[1], parts[2], parts[3], it["creationTime"], it)
+        for it in account.pages("logs", "describe_log_streams", "logStreams", logGroupName=group, **narrowed)
+        if (parts := re.fullmatch(r"(.+)\.(i-[0-9a-f]+)\.(.+)", it["logStreamName"]))
+    ]
+    return sorted(made, key=lambda stream: stream.created)
+
+
+def page(
+    account: Account,
+    group: str,
+    stream: str,
+    *,
+    token: str | None = None,
+    start: int | None = None,
+    end: int | None = None,
+    limit: int | None = None,
+    from_head: bool = True,
+) -> Page:
+    """A page may be short or empty anywhere. The last is the one that gives back the token it was asked with."""
+    request = {"nextToken": token, "startTime": start, "endTime": end, "limit": limit and min(limit, _MOST_EVENTS)}
+    reply = account.client("logs").get_log_events(
+        logGroupName=group,
+        logStreamName=stream,
+        startFromHead=from_head,
+        **{key: value for key, value in request.items() if value},
+    )
+    entries = [Entry(event["timestamp"], event["message"]) for event in reply["events"]]
+    return Page(entries, reply["nextForwardToken"], reply["nextBackwardToken"])
+
+
+def onward(account: Account, group: str, stream: str, token: str | None, start: int | None) -> tuple[list[Entry], str]:
+    """All that follows a token, or else a time, and the token to go on from."""
+    entries: list[Entry] = []
+    while True:
+        found = page(account, group, stream, token=token, start=start)
+        entries += found.entries
+        if found.forward == token:
+            return entries, found.forward
+        token = found.forward
+
+
+def last(account: Account, group: str, stream: str, count: int) -> tuple[list[Entry], str]:
+    """The newest entries, and the token to go on from."""
+    found = page(account, group, stream, limit=count, from_head=False)
+    entries, forward, token = found.entries, found.forward, None
+    while len(entries) < count and found.backward != token:
+        token = found.backward
+        found = page(account, group, stream, token=token, limit=count - len(entries), from_head=False)
+        entries = found.entries + entries
+    return entries, forward

@@ -1,0 +1,108 @@
+"""Reading what a cluster's nodes have logged. Logs outlive their nodes, and by default their cluster."""
+
+import time
+from collections.abc import Collection, Iterator, Sequence
+from difflib import get_close_matches
+
+import msgspec
+
+from muster.aws import logs
+from muster.aws.account import Account
+from muster.aws.logs import Stream
+from muster.aws.stacks import Stacks
+from muster.errors import MusterError
+from muster.operations import clusters
+
+HEAD = "head"
+_SYSTEM_LOGS = ("cloud-init-output", "messages", "syslog")
+_FOLLOW_SECONDS = 2
+"""Nodes send their lines every five."""
+
+
+class Line(msgspec.Struct, frozen=True):
+    time: int
+    """Milliseconds since the epoch at which the node read the line."""
+    host: str
+    instance: str
+    log: str
+    message: str
+
+
+def group_prefix(name: str) -> str:
+    return f"/muster/{name}/"
+
+
+def group_of(account: Account, name: str) -> str:
+    """The log group of the cluster, or of the last one of that name."""
+    cluster = clusters.find(account, name)
+    if not cluster:
+        if left := logs.groups(account, group_prefix(name)):
+            return left[-1].name
+        raise clusters.no_such_cluster(account, name)
+    if own := Stacks(account).physical_ids(cluster.stack, "AWS::Logs::LogGroup"):
+        return own[0]
+    raise MusterError(
+        f"{name} has no log group: Monitoring.Logs.CloudWatch is off, or its stack has not got that far",
+        fix=f"read the files in /var/log/muster, through `muster ssh {name}`",
+    )
+
+
+def streams_of(streams: Sequence[Stream], node: str) -> list[Stream]:
+    """A node is `head`, an instance id or a host's name. A name stands for each instance that has borne it."""
+    if node == HEAD:
+        # Every other node is launched by the head node, or waits for it.
+        controllers = [it for it in streams if it.log in ("slurmctld", "fleet")] or streams[:1]
+        instances = {it.instance for it in controllers}
+    else:
+        instances = {it.instance for it in streams if node in (it.instance, it.host, it.host.partition(".")[0])}
+    return [stream for stream in streams if stream.instance in instances]
+
+
+def read(
+    account: Account,
+    name: str,
+    node: str = HEAD,
+    *,
+    wanted: Collection[str] = (),
+    since: float | None = None,
+    count: int = 100,
+    follow: bool = False,
+) -> Iterator[Line]:
+    """The last `count` lines, or all since a time. With no log `wanted`, all but the operating system's."""
+    group, start = group_of(account, name), None if since is None else int(since * 1000)
+    streams = logs.streams(account, group)
+    chosen = _chosen(streams, node, wanted)
+    if not (chosen or follow):
+        raise _nothing(name, node, streams, wanted)
+    tokens: dict[str, str] = {}
+    first = True
+    while True:
+        lines = []
+        for it in chosen:
+            if first and since is None:
+                entries, tokens[it.name] = logs.last(account, group, it.name, count)
+            else:
+                entries, tokens[it.name] = logs.onward(account, group, it.name, tokens.get(it.name), start)
+            lines += [Line(entry.time, it.host, it.instance, it.log, entry.message) for entry in entries]
+        lines.sort(key=lambda line: line.time)
+        yield from lines[-count:] if first and since is None else lines
+        if not follow:
+            return
+        time.sleep(_FOLLOW_SECONDS)
+        # A large cluster has thousands of streams, which are listed fifty at a time.
+        hosts = {stream.host for stream in chosen}
+        streams = logs.streams(account, group, f"{hosts.pop()}." if len(hosts) == 1 else "")
+        chosen, first = _chosen(streams, node, wanted), False
+
+
+def _chosen(streams: Sequence[Stream], node: str, wanted: Collection[str]) -> list[Stream]:
+    return [it for it in streams_of(streams, node) if (it.log in wanted if wanted else it.log not in _SYSTEM_LOGS)]
+
+
+def _nothing(name: str, node: str, streams: Sequence[Stream], wanted: Collection[str]) -> MusterError:
+    if own := streams_of(streams, node):
+        fix = f"choose --log from {', '.join(sorted({stream.log for stream in own}))}"
+        return MusterError(f"{node} has sent no log {', '.join(wanted) or 'of its own'}", fix=fix)
+    near = get_close_matches(node, [HEAD, *{stream.host for stream in streams}] if streams else [], n=1, cutoff=0.8)
+    fix = f"`muster why {name}{f' {node}' * (node != HEAD)}` has the cause if it failed early; --follow waits"
+    return MusterError(f"{name} has no logs from {node}", fix=f"did you mean {near[0]}? " + fix if near else fix)
