@@ -15,6 +15,7 @@ COMMANDS = {
     "check": "check:check",
     "build": "build:build",
     "plan": "plan:plan",
+    "cost": "cost:cost",
     "up": "up:up",
     "status": "status:status",
     "run": "connect:run",

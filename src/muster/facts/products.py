@@ -1,0 +1,74 @@
+"""The things that AWS charges a cluster for, and how its Price List knows each."""
+
+import msgspec
+
+
+class Product(msgspec.Struct, frozen=True):
+    key: str
+    """Its name in a price file and in the cache."""
+    unit: str
+    """What one price buys."""
+    service: str = ""
+    """The Price List's service code. Empty for what it does not list."""
+    attributes: tuple[tuple[str, str], ...] = ()
+    usage: str = ""
+    """Its `usagetype`, less the region's prefix, where the attributes fit several products."""
+    scale: float = 1
+    """From the Price List's unit to ours."""
+    regional: bool = True
+    spot: tuple[str, str] | None = None
+    """The instance type and system, if the price is in EC2's Spot history."""
+
+
+PUBLIC_ADDRESS = Product("public-ipv4", "hour", "AmazonVPC", usage="PublicIPv4:InUseAddress")
+LOAD_BALANCER = Product(
+    "load-balancer", "hour", "AWSELB", (("productFamily", "Load Balancer-Network"),), "LoadBalancerUsage"
+)
+HOSTED_ZONE = Product("hosted-zone", "month", "AmazonRoute53", (("usagetype", "HostedZone"),), regional=False)
+ALARM = Product("alarm", "month", "AmazonCloudWatch", (("productFamily", "Alarm"),), "CW:AlarmMonitorUsage")
+EFS_THROUGHPUT = Product("efs/throughput", "MiB/s-month", "AmazonEFS", usage="ProvisionedTP-MiBpsHrs")
+
+
+def instance(instance_type: str, purchase: str, rhel: bool) -> Product:
+    """Of the systems that a cluster can have, only RHEL adds a licence to the price."""
+    key = "/".join((instance_type, *["rhel"] * rhel, *[purchase] * (purchase != "on-demand")))
+    if purchase == "spot":
+        return Product(key, "hour", spot=(instance_type, "Red Hat Enterprise Linux" if rhel else "Linux/UNIX"))
+    if purchase == "capacity-block":
+        return Product(key, "hour")
+    attributes = {
+        "instanceType": instance_type,
+        "operatingSystem": "RHEL" if rhel else "Linux",
+        "tenancy": "Shared",
+        "preInstalledSw": "NA",
+        "capacitystatus": "Used",
+        "marketoption": "OnDemand",
+    }
+    return Product(key, "hour", "AmazonEC2", tuple(attributes.items()))
+
+
+def ebs(volume_type: str) -> Product:
+    return Product(volume_type, "GiB-month", "AmazonEC2", _of_volume(volume_type, "Storage"))
+
+
+def ebs_iops(volume_type: str) -> Product:
+    """io2 is cheaper beyond 32,000; this is the price of the first."""
+    usage = f"EBS:VolumeP-IOPS.{'piops' if volume_type == 'io1' else volume_type}"
+    return Product(f"{volume_type}/iops", "IOPS-month", "AmazonEC2", _of_volume(volume_type, "System Operation"), usage)
+
+
+def ebs_throughput(volume_type: str) -> Product:
+    """The Price List gives it by the GiB/s."""
+    attributes = _of_volume(volume_type, "Provisioned Throughput")
+    return Product(f"{volume_type}/throughput", "MiB/s-month", "AmazonEC2", attributes, scale=1 / 1024)
+
+
+def _of_volume(volume_type: str, family: str) -> tuple[tuple[str, str], ...]:
+    return ("volumeApiName", volume_type), ("productFamily", family)
+
+
+def lustre(storage_type: str, throughput: int | None, cached: bool) -> Product:
+    """Only persistent file systems have a throughput. One with a drive cache is priced by the user's file alone."""
+    key = f"lustre/{storage_type.lower()}-{throughput or 'scratch'}{'-cached' * cached}"
+    usage = f"Storage.{storage_type}.{throughput}" if throughput else "Storage"
+    return Product(key, "GiB-month", "" if cached else "AmazonFSx", (("fileSystemType", "Lustre"),), usage)
