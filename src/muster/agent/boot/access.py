@@ -7,7 +7,7 @@ import pwd
 from pathlib import Path
 
 from muster.agent.boot.node import Node
-from muster.agent.boot.system import directory, run, succeeds, which, write
+from muster.agent.boot.system import directory, log, run, succeeds, which, write
 
 _CHAIN = "MUSTER_IMDS"
 _METADATA = {"iptables": "169.254.169.254", "ip6tables": "fd00:ec2::254"}
@@ -26,10 +26,17 @@ def restrict_metadata(node: Node) -> None:
             run(*tables, "--flush", _CHAIN)
         for uid in sorted({accounts[name] for name in node.setup.metadata_users if name in accounts}):
             run(*tables, "--append", _CHAIN, "--match", "owner", "--uid-owner", str(uid), "--jump", "ACCEPT")
-        run(*tables, "--append", _CHAIN, "--jump", "REJECT")
+        if said := run(*tables, "--append", _CHAIN, "--jump", "REJECT").strip():
+            log.warning("%s", said)
         jump = ("OUTPUT", "--destination", address, "--jump", _CHAIN)
         if not succeeds(*tables, "--check", *jump):
             run(*tables, "--insert", *jump)
+
+
+def restrict_sudo(node: Node) -> None:
+    """The last rule that matches counts, so this outweighs both cloud-init's and those for `wheel` and `sudo`."""
+    if not node.manifest.site.sudo:
+        write("/etc/sudoers.d/zz-muster", f"{node.manifest.user} ALL=(ALL:ALL) !ALL\n", 0o440)
 
 
 def trust_cluster_hosts(node: Node) -> None:

@@ -6,10 +6,13 @@ from collections.abc import Callable
 
 from muster.agent.boot import (
     access,
+    accounting,
     actions,
     cfnconfig,
+    desktop,
     gpu_health,
     hardware,
+    login,
     logs,
     munge,
     names,
@@ -19,12 +22,14 @@ from muster.agent.boot import (
     services,
     shares,
     slurm,
+    sssd,
     storage,
 )
 from muster.agent.boot.node import Node
 
 _FIRST = (probe.check_image, services.boot_again_after_reboot)
 _SYSTEM = (
+    probe.check_for_site,
     cfnconfig.write,
     proxy.tell_the_system,
     logs.start,
@@ -32,8 +37,10 @@ _SYSTEM = (
     hardware.tune,
     hardware.route_extra_interfaces,
     access.restrict_metadata,
+    access.restrict_sudo,
     access.trust_cluster_hosts,
     names.search_cluster_domain,
+    sssd.start,
 )
 _SOFTWARE = (
     actions.on_node_start,
@@ -50,13 +57,29 @@ STEPS: dict[str, tuple[Callable[[Node], None], ...]] = {
         shares.publish_manifest,
         *_SYSTEM,
         access.give_user_a_key,
+        login.make_host_keys,
         *_SOFTWARE,
         slurm.configure,
         shares.export,
+        accounting.start,
         slurm.start_controller,
+        accounting.enrol,
+        desktop.start,
         actions.on_node_configured,
+        sssd.meet_domain,
         slurm.start_fleet,
         slurm.await_static_nodes,
+    ),
+    "login": (
+        *_FIRST,
+        shares.mount,
+        *_SYSTEM,
+        login.open_ssh,
+        *_SOFTWARE,
+        desktop.start,
+        actions.on_node_configured,
+        sssd.meet_domain,
+        login.enter_service,
     ),
     "compute": (
         *_FIRST,
@@ -65,6 +88,7 @@ STEPS: dict[str, tuple[Callable[[Node], None], ...]] = {
         *_SYSTEM,
         *_SOFTWARE,
         actions.on_node_configured,
+        sssd.meet_domain,
         slurm.start_daemon,
         slurm.watch_head_node,
         logs.report_startup_time,

@@ -5,11 +5,14 @@ from __future__ import annotations
 import contextlib
 import json
 import urllib.request
+from http import HTTPStatus
 
-from muster.agent import layout
+from muster.agent import layout, tags
+from muster.agent.boot import login
 from muster.agent.boot.node import Node
 from muster.agent.boot.system import BootError, log, succeeds, tail, wait_for, write
 from muster.agent.manifest import BOOT_FAILURE_KEY
+from muster.agent.manifest.site import LOGIN_ROLE
 
 # A signal may be 4,096 bytes in all, and JSON can spell a character in six.
 _REASON_CHARACTERS = 600
@@ -27,24 +30,32 @@ def fail(node: Node, step: str, fault: Exception) -> None:
     cause = " ".join((str(fault) if expected else f"{step}: {fault!r}").split())
     log.error("boot failed: %s", cause, exc_info=not expected)
     evidence = (fault.evidence if isinstance(fault, BootError) else "") or tail(layout.BOOT_LOG)
+    if node.launch.role == LOGIN_ROLE:
+        cause = f"a login node of the pool {node.launch.group.partition(':')[2]}: {cause}"
     report = "\n".join([cause, *evidence.splitlines()[-30:], ""])
     # Each way of telling may be broken by the very fault that it tells of. The console has the cause regardless.
-    if not node.is_head:
+    if node.launch.role == tags.COMPUTE_ROLE:
         with contextlib.suppress(OSError):
             if layout.BOOT_FAILURES.is_dir():
                 write(layout.BOOT_FAILURES / node.instance_id, report)
-        succeeds("poweroff")
     elif node.first_boot:
         with contextlib.suppress(Exception):
-            key = f"{node.manifest.fleet.prefix}/{BOOT_FAILURE_KEY}"
+            # A login node that could not mount anything has no manifest to say where the cluster's folder is.
+            key = f"{node.release.agent.key.rpartition('/artifacts/')[0]}/{BOOT_FAILURE_KEY}"
             node.client("s3").put_object(Bucket=node.release.bucket, Key=key, Body=report.encode())
         _signal(node, "FAILURE", cause)
+        if not node.is_head:
+            with contextlib.suppress(Exception):
+                login.end_launch(node, "ABANDON")
+    if not node.is_head:
+        succeeds("poweroff")
 
 
 def _signal(node: Node, status: str, reason: str) -> None:
     if not node.launch.signal_url:
         return
-    body = json.dumps({"Status": status, "Reason": reason[:_REASON_CHARACTERS], "UniqueId": "head", "Data": ""})
+    sender = node.launch.role if node.is_head else node.instance_id
+    body = json.dumps({"Status": status, "Reason": reason[:_REASON_CHARACTERS], "UniqueId": sender, "Data": ""})
     # The URL is signed for an empty content type.
     request = urllib.request.Request(node.launch.signal_url, body.encode(), {"Content-Type": ""}, method="PUT")
 
@@ -53,7 +64,8 @@ def _signal(node: Node, status: str, reason: str) -> None:
             urllib.request.urlopen(request, timeout=20).close()
         except OSError as fault:
             log.error("could not signal CloudFormation: %s", fault)
-            return False
+            # The URL expires, and a login node may be launched long after the stack was made.
+            return getattr(fault, "code", 0) == HTTPStatus.FORBIDDEN
         return True
 
     wait_for(send, 120, slowest=15)

@@ -21,5 +21,20 @@ def check_image(node: Node) -> None:
         *(program for program in programs if not which(program)),
         *(f"the user {name}" for name in ("slurm", "munge") if name not in accounts),
     ]
+    _require(missing)
+
+
+def check_for_site(node: Node) -> None:
+    """What only some clusters need. All but the head node must first mount the manifest to know."""
+    site, slurmdbd = node.manifest.site, layout.SLURM / "sbin/slurmdbd"
+    programs = ["sssd", "setpriv"] * bool(site.directory) + ["dcv"] * (node.launch.group in site.desktop_ports)
+    programs += ["iptables"] * bool(node.setup.metadata_users)
+    missing = [program for program in programs if not which(program)]
+    if node.is_head and site.accounting and site.accounting.database and not slurmdbd.exists():
+        missing.append(str(slurmdbd))
+    _require(missing)
+
+
+def _require(missing: list[str]) -> None:
     if missing:
         raise BootError(f"the image lacks {', '.join(missing)}; build it from an official ParallelCluster image")

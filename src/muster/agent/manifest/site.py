@@ -1,10 +1,60 @@
-"""What a cluster with many users has: login nodes, a directory, accounting."""
+"""What a cluster with many users has: login nodes, a directory, accounting. A secret appears only as its ARN."""
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+
+LOGIN_ROLE = "login"
+LAUNCH_HOOK = "boot"
+"""The lifecycle hook that keeps a login node from its load balancer until it has booted."""
+SLURMDBD_PORT = 6819
+
+# The tags of a pool's Auto Scaling group, from which `muster ssh` learns where to go.
+POOL_TAG = "muster:pool"
+RANK_TAG = "muster:pool-rank"
+ADDRESS_TAG = "muster:pool-address"
+
+
+@dataclass(frozen=True)
+class Database:
+    host: str
+    port: int
+    user: str
+    password_secret: str
+    name: str
+
+
+@dataclass(frozen=True)
+class Accounting:
+    host: str = ""
+    """Where slurmdbd runs, if not on the head node."""
+    port: int = SLURMDBD_PORT
+    database: Database | None = None
+
+
+@dataclass(frozen=True)
+class Directory:
+    settings: dict[str, str]
+    """The domain's section of sssd.conf, but for the password."""
+    password_secret: str
+    ssh_keys: bool
+
+
+@dataclass(frozen=True)
+class Pool:
+    name: str
+    scaling_group: str
+    grace_minutes: int
 
 
 @dataclass(frozen=True)
 class Site:
-    pass
+    munge_secret: str = ""
+    accounting: Accounting | None = None
+    directory: Directory | None = None
+    pools: dict[str, Pool] = field(default_factory=dict)
+    """By `Launch.group`."""
+    desktop_ports: dict[str, int] = field(default_factory=dict)
+    """By `Launch.group`, for the nodes that run DCV."""
+    sudo: bool = True
+    """Whether the default user keeps it."""

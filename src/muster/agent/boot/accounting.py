@@ -1,0 +1,138 @@
+"""slurmdbd on the head node, and the cluster's place in the accounts wherever they are kept."""
+
+from __future__ import annotations
+
+import re
+import socket
+from pathlib import Path
+
+from muster.agent import layout
+from muster.agent.boot import secrets, services, units
+from muster.agent.boot.node import Node
+from muster.agent.boot.system import BootError, log, run, tail, wait_for, write
+from muster.agent.manifest.site import SLURMDBD_PORT, Accounting, Database
+
+LOG = Path("/var/log/slurmdbd.log")
+UNIT = (f"ExecStart={layout.SLURM}/sbin/slurmdbd -D", "Restart=on-failure", "RestartSec=5", "LimitNOFILE=65536")
+
+# Slurm's own folder is exported to every node.
+_PASSWORD_FILE = Path("/etc/muster/slurmdbd-password.conf")
+_SACCTMGR = (layout.SLURM_BIN / "sacctmgr", "--immediate", "--noheader", "--parsable2")
+# ParallelCluster's name for it, which users' scripts add people to.
+_ACCOUNT = "pcdefault"
+# An Aurora Serverless database that has paused takes most of a minute to wake.
+_START_SECONDS = 180
+
+
+def start(node: Node) -> None:
+    """slurmctld stops unless slurmdbd answers, or it has saved what it was told at an earlier boot."""
+    if not (accounting := node.manifest.site.accounting):
+        return
+    earlier = LOG.stat().st_size if LOG.exists() and not node.first_boot else 0
+    if database := accounting.database:
+        _start_daemon(node, database)
+    try:
+        _await_daemon(accounting, earlier)
+    except BootError as fault:
+        if node.first_boot:
+            raise
+        log.warning("going on without accounting: %s", fault)
+
+
+def _start_daemon(node: Node, database: Database) -> None:
+    head, line = layout.SLURM_ETC / "head.conf", setting("AccountingStorageHost", node.address)
+    if line not in head.read_text():
+        write(head, head.read_text() + line)
+    secrets.keep_password(node, database.password_secret, _PASSWORD_FILE, password_line, "slurm")
+    if node.first_boot:
+        write(layout.SLURM_ETC / "slurmdbd.conf", slurmdbd_conf(database), 0o600, "slurm")
+        write(LOG, "", 0o600, "slurm")
+        units.install("slurmdbd", UNIT)
+    services.start("slurmdbd")
+
+
+def slurmdbd_conf(database: Database) -> str:
+    settings = {
+        "AuthType": "auth/munge",
+        "SlurmUser": "slurm",
+        "DbdHost": "localhost",
+        "DbdPort": str(SLURMDBD_PORT),
+        "LogFile": str(LOG),
+        "StorageType": "accounting_storage/mysql",
+        "StorageHost": database.host,
+        "StoragePort": str(database.port),
+        "StorageUser": database.user,
+        "StorageLoc": database.name,
+    }
+    return "".join(setting(key, value) for key, value in settings.items()) + f"Include {_PASSWORD_FILE}\n"
+
+
+def password_line(password: str) -> str:
+    return setting("StoragePass", password)
+
+
+def setting(key: str, value: str) -> str:
+    """Slurm reads a value between quotes, or up to a space, and has no way to escape a quote. The value is never
+    shown, and must never reach Slurm's parser in a form that it refuses, since it would log the line."""
+    if re.search(r"[\x00-\x1f\x7f]", value):
+        raise BootError(f"slurmdbd.conf cannot hold this {key}, which has a line break or another control character")
+    escaped = re.sub(r"[\\#]", r"\\\g<0>", value)
+    if '"' not in value:
+        return f'{key}="{escaped}"\n'
+    if value.startswith('"') or re.search(r"\s", value):
+        raise BootError(
+            f"slurmdbd.conf cannot hold this {key}, which starts with a double quote or has one and a space"
+        )
+    return f"{key}={escaped}\n"
+
+
+def _await_daemon(accounting: Accounting, earlier: int) -> None:
+    """`earlier` is how much of the log is from other boots."""
+    host, database = accounting.host or "127.0.0.1", accounting.database
+    faults: list[OSError] = []
+
+    def listens() -> bool:
+        # Waiting will not cure these. slurmdbd retries for ever, and listens only once it is in the database.
+        if database and re.search("Access denied|fatal:|Unable to initialize", tail(LOG, since=earlier)):
+            raise _daemon_failure(database)
+        try:
+            socket.create_connection((host, accounting.port), 10).close()
+        except OSError as fault:
+            faults.append(fault)
+            return False
+        return True
+
+    if not wait_for(listens, _START_SECONDS):
+        if database:
+            raise _daemon_failure(database)
+        raise BootError(f"could not reach slurmdbd at {host}:{accounting.port}: {faults[-1]}")
+    try:
+        run(*_SACCTMGR, "show", "cluster")
+    except BootError as fault:
+        cause = f"slurmdbd at {host}:{accounting.port} refuses this cluster; has it the same munge key and slurm uid?"
+        raise BootError(cause, fault.evidence) from fault
+
+
+def _daemon_failure(database: Database) -> BootError:
+    said = tail(LOG) or services.journal("slurmdbd")
+    errors = re.findall("mysql_real_connect failed: (.*)", said) or re.findall("(?:error|fatal): (.*)", said)
+    cause = f"slurmdbd could not use the database at {database.host}:{database.port}"
+    return BootError(": ".join([cause, *errors[-1:]]), said)
+
+
+def enrol(node: Node) -> None:
+    """Give the default user an association, without which `AccountingStorageEnforce` would refuse its jobs."""
+    if not (node.manifest.site.accounting and node.first_boot):
+        return
+    cluster = f"cluster={node.manifest.cluster.lower()}"
+    # slurmctld adds the cluster itself.
+    if not wait_for(lambda: run(*_SACCTMGR, "show", "cluster", cluster).strip(), _START_SECONDS):
+        raise BootError("slurmctld did not register with slurmdbd", tail(layout.SLURMCTLD_LOG))
+    if not run(*_SACCTMGR, "show", "association", cluster, f"account={_ACCOUNT}").strip():
+        run(*_SACCTMGR, "add", "account", _ACCOUNT, cluster)
+    user = node.manifest.user
+    if not run(*_SACCTMGR, "show", "association", cluster, f"user={user}").strip():
+        log.info("adding %s to the account %s", user, _ACCOUNT)
+        # An administrator of Slurm can run jobs as root, which is no less than sudo.
+        level = ["adminlevel=Administrator"] if node.manifest.site.sudo else []
+        run(*_SACCTMGR, "add", "user", user, cluster, f"account={_ACCOUNT}", *level)

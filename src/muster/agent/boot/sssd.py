@@ -1,0 +1,103 @@
+"""Users from a directory."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Mapping
+from pathlib import Path
+
+from muster.agent import layout
+from muster.agent.boot import secrets, services, sshd
+from muster.agent.boot.node import Node
+from muster.agent.boot.system import BootError, directory, log, run, succeeds, wait_for, which, write
+
+_SHARED_PASSWORD = layout.SHARED / "muster/directory/password"
+_NSS_SOCKET = Path("/var/lib/sss/pipes/nss")
+_KEY_MAKER = layout.AGENT.with_name("first-login")
+_WAYS_IN = ("sshd", "su", "su-l", "sudo", "sudo-i")
+_START_SECONDS = 60
+
+FIRST_LOGIN = """\
+#!/bin/bash
+# Run by PAM, as root. Since homes are shared, a key that a user also authorises takes them to any node.
+export PATH=/usr/sbin:/usr/bin:/sbin:/bin
+IFS=: read -r _ _ uid gid _ home _ < <(getent -s sss passwd -- "$PAM_USER") || exit 0
+[ -e "$home/.ssh/id_ed25519" ] && exit 0
+# As the user, who could otherwise lead root anywhere with a link.
+exec setpriv --reuid "$uid" --regid "$gid" --clear-groups sh -es "$home" <<'KEY'
+umask 077
+mkdir -p "$1/.ssh"
+cd "$1/.ssh"
+ssh-keygen -q -t ed25519 -N '' -f id_ed25519 </dev/null
+{ [ ! -s authorized_keys ] || echo; cat id_ed25519.pub; } >>authorized_keys
+KEY
+"""
+
+
+def start(node: Node) -> None:
+    if not (service := node.manifest.site.directory):
+        return
+    if node.is_head:
+        directory(_SHARED_PASSWORD.parent, 0o700)
+        secrets.keep_password(node, service.password_secret, _SHARED_PASSWORD, str)
+    write("/etc/sssd/sssd.conf", sssd_conf(service.settings, _SHARED_PASSWORD.read_bytes().decode()), 0o600)
+    # On Ubuntu, installing SSSD has already put it in PAM and nsswitch.conf.
+    if node.first_boot and which("authselect"):
+        run("authselect", "select", "sssd", "--force")
+    elif node.first_boot and which("authconfig"):
+        run("authconfig", "--enablesssd", "--enablesssdauth", "--updateall")
+    _restart()
+    if node.launch.role != "compute":
+        _welcome(ssh_keys=service.ssh_keys)
+
+
+def sssd_conf(settings: Mapping[str, str], password: str) -> str:
+    """SSSD's files have neither quoting nor comments within a line: a value is the rest of its line, trimmed."""
+    lines = ["[sssd]", "domains = default", "services = nss, pam, ssh", "", "[domain/default]"]
+    for key, value in {"ldap_default_authtok": password, **settings}.items():
+        if not re.fullmatch(r"\w[\w.-]*", key, re.ASCII):
+            raise BootError(f"{key!r}, in AdditionalSssdConfigs, is not the name of a setting")
+        if re.search(r"[\x00-\x08\x0a-\x1f\x7f]", value) or value != value.strip(" \t"):
+            what = "the directory's password" if key == "ldap_default_authtok" else f"this {key}"
+            raise BootError(f"sssd.conf cannot hold {what}, which has a line break, or a space at one end")
+        lines.append(f"{key} = {value}")
+    return "\n".join([*lines, ""])
+
+
+def _restart() -> None:
+    services.start("sssd", "restart")
+    if not wait_for(_NSS_SOCKET.exists, _START_SECONDS):
+        raise BootError("sssd did not start", services.journal("sssd"))
+
+
+def _welcome(*, ssh_keys: bool) -> None:
+    """People log in with their password, and get a home at the first time."""
+    lines = ["session optional pam_mkhomedir.so silent umask=0077"]
+    if ssh_keys:
+        write(_KEY_MAKER, FIRST_LOGIN, 0o755)
+        lines.append(f"session optional pam_exec.so quiet seteuid type=open_session {_KEY_MAKER}")
+    for stack in filter(Path.exists, (Path("/etc/pam.d", name) for name in _WAYS_IN)):
+        present = stack.read_text().splitlines()
+        write(stack, "\n".join([*present, *(line for line in lines if line not in present), ""]))
+    sshd.configure("PasswordAuthentication yes")
+
+
+def meet_domain(node: Node) -> None:
+    """SSSD can turn a uid into a name only after it has met the domain, through a look-up by name.
+
+    This comes after the scripts and storage, which may bring the certificate. The node is of use even if it fails.
+    """
+    service = node.manifest.site.directory
+    if not service or service.settings["ldap_id_mapping"].lower() != "true":
+        return
+    reader = re.split("[,@]", service.settings["ldap_default_bind_dn"])[0].rpartition("=")[2]
+
+    def answers() -> bool:
+        names = (("passwd", reader), ("group", "Domain Users"))
+        return any(succeeds("getent", "-s", "sss", table, "--", name, timeout=60) for table, name in names)
+
+    if not answers():
+        # Once it has failed to connect, it would stay offline for a minute or more.
+        _restart()
+        if not answers():
+            log.warning("the directory at %s does not answer; see /var/log/sssd", service.settings["ldap_uri"])

@@ -1,0 +1,126 @@
+"""A pool of login nodes: an Auto Scaling group behind a network load balancer."""
+
+from muster.agent.manifest import BOOT_FAILURE_KEY
+from muster.agent.manifest.site import ADDRESS_TAG, LAUNCH_HOOK, POOL_TAG, RANK_TAG, Pool
+from muster.blueprint import LoginGroup
+from muster.targets.pieces import firewall
+from muster.targets.pieces.launch import launch_data
+from muster.targets.pieces.roles import add_profile, allow, s3_arn
+from muster.targets.pieces.template import Json, Value, arn, attribute, logical_name, ref
+from muster.targets.slurm import policies
+from muster.targets.slurm.draft import Draft
+
+_HEAD_READY = "HeadNodeReady"
+_HOOK_SECONDS = range(30, 7200 + 1)
+"""What Auto Scaling takes for a hook's timeout."""
+
+
+def add_pool(draft: Draft, group: LoginGroup, rank: int) -> Pool:
+    template, name = draft.template, f"Login{logical_name(group.name)}"
+    # Neither name can hold a dot, so no two pools in an account come to the same.
+    pool = Pool(group.name, f"muster.{draft.blueprint.name}.{group.name}", group.spec.gracetime_period)
+    signal = template.add(f"{name}Signal", "CloudFormation::WaitConditionHandle", {})
+    address = _add_load_balancer(draft, group, name)
+    timeout = draft.blueprint.spec.dev_settings.timeouts.compute_node_bootstrap_timeout
+    launch_hook: Json = {
+        "LifecycleHookName": LAUNCH_HOOK,
+        "LifecycleTransition": "autoscaling:EC2_INSTANCE_LAUNCHING",
+        "HeartbeatTimeout": min(max(timeout, _HOOK_SECONDS[0]), _HOOK_SECONDS[-1]),
+        "DefaultResult": "ABANDON",
+    }
+    tags = {POOL_TAG: group.name, RANK_TAG: str(rank), ADDRESS_TAG: address}
+    properties: Json = {
+        "AutoScalingGroupName": pool.scaling_group,
+        "LaunchTemplate": _add_launch_template(draft, group, name, pool, signal),
+        **dict.fromkeys(("MinSize", "MaxSize", "DesiredCapacity"), str(group.max_count)),
+        "VPCZoneIdentifier": list(group.subnets),
+        "TargetGroupARNs": [ref(f"{name}Targets")],
+        # The load balancer's check would have a node replaced for rebooting.
+        "HealthCheckType": "EC2",
+        "LifecycleHookSpecificationList": [launch_hook],
+        "Tags": [{"Key": key, "Value": value, "PropagateAtLaunch": False} for key, value in tags.items()],
+    }
+    nodes = template.add(f"{name}Nodes", "AutoScaling::AutoScalingGroup", properties, DependsOn=[_HEAD_READY])
+    # A resource of its own is deleted before the group, and deleting a hook ends the waits that it began. Otherwise
+    # deleting the stack would take the whole grace period, even for nodes that are already terminated.
+    properties = {
+        "AutoScalingGroupName": nodes,
+        "LifecycleTransition": "autoscaling:EC2_INSTANCE_TERMINATING",
+        "HeartbeatTimeout": pool.grace_minutes * 60,
+        "DefaultResult": "CONTINUE",
+    }
+    template.add(f"{name}GracePeriod", "AutoScaling::LifecycleHook", properties)
+    if group.max_count:
+        # Only a wait condition carries a cause. It cannot be updated as Count can, so the first node speaks for all.
+        properties = {"Handle": signal, "Timeout": str(launch_hook["HeartbeatTimeout"])}
+        after = [_HEAD_READY, f"{name}LaunchTemplate", f"{name}Listener"]
+        template.add(f"{name}Ready", "CloudFormation::WaitCondition", properties, DependsOn=after)
+    template.output(f"{name}Address", address)
+    return pool
+
+
+def _add_launch_template(draft: Draft, group: LoginGroup, name: str, pool: Pool, signal: Json) -> Json:
+    blueprint, template = draft.blueprint, draft.template
+    own_group = arn("autoscaling", f"autoScalingGroup:*:autoScalingGroupName/{pool.scaling_group}")
+    needs = [
+        policies.read_artifacts(draft, draft.bucket),
+        allow("ReportFailure", ["s3:PutObject"], [s3_arn(draft.bucket, f"/{draft.prefix}/{BOOT_FAILURE_KEY}")]),
+        allow("EnterService", ["autoscaling:CompleteLifecycleAction"], [own_group]),
+        *draft.grants["login"],
+    ]
+    owner = f"login-{group.name}"
+    data = launch_data(
+        blueprint,
+        group,
+        image=draft.image(group),
+        profile=add_profile(template, blueprint, group.iam, prefix=name, kind="login", owner=owner, needs=needs),
+        security_groups=firewall.groups_of(group),
+        user_data=draft.user_data(group, signal),
+        tags=draft.tags_of(group) | {POOL_TAG: group.name},
+    )
+    # Auto Scaling chooses the subnet, and does not take one from a launch template.
+    del data["NetworkInterfaces"][0]["SubnetId"]
+    made = template.add(f"{name}LaunchTemplate", "EC2::LaunchTemplate", {"LaunchTemplateData": data})
+    return {"LaunchTemplateId": made, "Version": attribute(f"{name}LaunchTemplate", "LatestVersionNumber")}
+
+
+def _add_load_balancer(draft: Draft, group: LoginGroup, name: str) -> Value:
+    """Gives its host name."""
+    template = draft.template
+    properties: Json = {
+        "Type": "network",
+        "Scheme": _scheme(draft, group, name),
+        "Subnets": list(group.subnets),
+        # The nodes' own groups admit just those who may log in, and each other, which lets health checks through.
+        "SecurityGroups": firewall.groups_of(group),
+    }
+    balancer = template.add(f"{name}LoadBalancer", "ElasticLoadBalancingV2::LoadBalancer", properties)
+    attributes = {
+        # Someone who comes back finds their tmux.
+        "stickiness.enabled": "true",
+        "stickiness.type": "source_ip",
+        # The grace period starts once a node is deregistered, and its sessions must last through it.
+        "deregistration_delay.timeout_seconds": "0",
+        "deregistration_delay.connection_termination.enabled": "false",
+    }
+    ssh = {"Protocol": "TCP", "Port": 22}
+    properties = ssh | {
+        "VpcId": draft.vpc,
+        "TargetType": "instance",
+        "HealthCheckIntervalSeconds": 10,
+        "HealthyThresholdCount": 2,
+        "TargetGroupAttributes": [{"Key": key, "Value": value} for key, value in attributes.items()],
+    }
+    targets = template.add(f"{name}Targets", "ElasticLoadBalancingV2::TargetGroup", properties)
+    properties = ssh | {"LoadBalancerArn": balancer, "DefaultActions": [{"Type": "forward", "TargetGroupArn": targets}]}
+    template.add(f"{name}Listener", "ElasticLoadBalancingV2::Listener", properties)
+    return attribute(f"{name}LoadBalancer", "DNSName")
+
+
+def _scheme(draft: Draft, group: LoginGroup, name: str) -> Value:
+    subnet = group.subnets[0]
+    if egress := draft.facts.egress.get(subnet):
+        return "internet-facing" if egress == "internet-gateway" else "internal"
+    description = f"internet-facing if {subnet} routes to an internet gateway, else internal"
+    draft.assumptions[f"the parameter {name}Scheme will be given: {description}"] = None
+    return draft.template.parameter(f"{name}Scheme", description=description)
