@@ -2,43 +2,53 @@
 
 import os
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from typing import Any
 
 import click
 
 from muster.cli.place import Place, with_place
 from muster.errors import MusterError
 
-_identity = click.option("--identity", "-i", metavar="FILE", help="The private key of the cluster's key pair.")
-_private = click.option("--private", is_flag=True, help="Use the private address, as through a VPN.")
+
+def _way_in(command: Callable[..., None]) -> Callable[..., None]:
+    for option in (
+        click.option("--private", is_flag=True, help="Use the private address, as through a VPN."),
+        click.option("--identity", "-i", metavar="FILE", help="The private key of the cluster's key pair."),
+        click.option("--user", "-l", metavar="NAME", help="Log in as someone else, such as a user of the directory."),
+        click.option("--pool", metavar="NAME", help="Go to this login pool, not the first with a node in service."),
+        click.option("--head", is_flag=True, help="Go to the head node, even if there are login nodes."),
+    ):
+        command = option(command)
+    return command
 
 
 @click.command(context_settings={"ignore_unknown_options": True})
 @click.argument("name")
 @click.argument("arguments", nargs=-1, type=click.UNPROCESSED, metavar="[-- SSH_ARGUMENT...]")
-@_identity
-@_private
+@_way_in
 @with_place
-def ssh(place: Place, name: str, arguments: tuple[str, ...], identity: str | None, private: bool) -> None:
-    """Log in to a cluster as its default user.
+def ssh(place: Place, name: str, arguments: tuple[str, ...], **way: Any) -> None:
+    """Log in to a cluster as its default user: on a login node if it has one, else on the head node.
 
     \b
     Examples:
       muster ssh climate -i ~/.ssh/hpc.pem
+      muster ssh climate --head
       muster ssh climate -- -L 8888:localhost:8888
     """
-    _become_ssh(place, name, identity, private, arguments)
+    _become_ssh(place, name, arguments, **way)
 
 
 @click.command()
 @click.argument("name")
 @click.argument("command", nargs=-1, required=True, metavar="-- COMMAND...")
-@_identity
-@_private
+@_way_in
 @with_place
-def run(place: Place, name: str, command: tuple[str, ...], identity: str | None, private: bool) -> None:
+def run(place: Place, name: str, command: tuple[str, ...], **way: Any) -> None:
     """Run a command on a cluster as its default user, passing on its input, output and exit status.
 
+    It runs on a login node if there is one, else on the head node.
     Several words reach the command exactly as typed. A single word is read as a line of shell.
 
     \b
@@ -50,15 +60,16 @@ def run(place: Place, name: str, command: tuple[str, ...], identity: str | None,
 
     # With a terminal on the far side too, Ctrl-C reaches the command.
     terminal = all(stream and stream.isatty() for stream in (sys.stdin, sys.stdout, sys.stderr))
-    _become_ssh(
-        place, name, identity, private, ["-oLogLevel=ERROR", "-t" if terminal else "-T", "--", remote_command(command)]
-    )
+    _become_ssh(place, name, ["-oLogLevel=ERROR", "-t" if terminal else "-T", "--", remote_command(command)], **way)
 
 
-def _become_ssh(place: Place, name: str, identity: str | None, private: bool, arguments: Sequence[str]) -> None:
-    from muster.operations.connect import destination
+def _become_ssh(place: Place, name: str, arguments: Sequence[str], *, identity: str | None, **choices: Any) -> None:
+    from muster.operations.connect import Way, destination
 
-    host = destination(place.account(name), name, private=private or place.in_sandbox)
+    way = Way(**choices, inside_vpc=place.in_sandbox)
+    if way.head and way.pool:
+        raise click.UsageError("--head and --pool name different nodes; give one")
+    host = destination(place.account(name), name, way)
     program = place.sandbox.ssh_command() if place.in_sandbox else ["ssh", *(("-i", identity) if identity else ())]
     try:
         os.execvp(program[0], [*program, *host, *arguments])

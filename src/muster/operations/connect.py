@@ -3,24 +3,65 @@
 import shlex
 from collections.abc import Sequence
 
+import msgspec
+
 from muster.agent import tags
+from muster.agent.manifest.site import LOGIN_ROLE
 from muster.aws.account import Account
-from muster.aws.instances import instances_of
+from muster.aws.instances import Instance, instances_of
+from muster.aws.pools import Pool, pools_of
 from muster.errors import MusterError
 from muster.operations import clusters
 
 
-def destination(account: Account, name: str, *, private: bool = False) -> list[str]:
-    """ssh's arguments for the default user on the head node."""
+class Way(msgspec.Struct, frozen=True, kw_only=True):
+    head: bool = False
+    pool: str | None = None
+    user: str | None = None
+    private: bool = False
+    inside_vpc: bool = False
+    """The caller reaches load balancers and private addresses, but no public ones."""
+
+
+def destination(account: Account, name: str, way: Way) -> list[str]:
+    """ssh's arguments: by default for the first login pool that has a node in service, else for the head node."""
     cluster = clusters.require(account, name)
-    head = next((it for it in instances_of(account, name) if it.role == tags.HEAD_ROLE), None)
-    if not (head and head.state == "running" and cluster.record):
+    if not cluster.record:
+        raise MusterError(f"the head node of {name} does not exist", fix=f"see `muster status {name}`")
+    instances = instances_of(account, name)
+    ask = way.pool or (not way.head and any(it.role == LOGIN_ROLE for it in instances))
+    if pool := _choose(pools_of(account, name) if ask else (), name, way.pool):
+        alias, address = _of_pool(pool, instances, way.private)
+    else:
+        alias, address = _of_head(name, instances, way.private or way.inside_vpc)
+    # Addresses are reused from cluster to cluster, so a host key is remembered by instance, or by pool.
+    known = [f"-oHostKeyAlias={alias}", "-oStrictHostKeyChecking=accept-new"]
+    return [*known, "-l", way.user or cluster.record.default_user, address]
+
+
+def _choose(pools: Sequence[Pool], cluster: str, wanted: str | None) -> Pool | None:
+    if wanted is None:
+        return next((pool for pool in pools if pool.in_service), None)
+    if not (found := next((pool for pool in pools if pool.name == wanted), None)):
+        fix = f"it has {', '.join(pool.name for pool in pools)}" if pools else "it has none; leave out --pool"
+        raise MusterError(f"{cluster} has no login pool {wanted}", fix=fix)
+    if not found.in_service:
+        raise MusterError(f"the login pool {wanted} has no node in service", fix="wait for one, or use --head")
+    return found
+
+
+def _of_pool(pool: Pool, instances: Sequence[Instance], private: bool) -> tuple[str, str]:
+    # A public load balancer has no private name, so `private` goes straight to a node.
+    own = sorted(it.private_address for it in instances if it.id in pool.in_service and it.state == "running")
+    return pool.address, own[0] if private and own else pool.address
+
+
+def _of_head(cluster: str, instances: Sequence[Instance], private: bool) -> tuple[str, str]:
+    head = next((it for it in instances if it.role == tags.HEAD_ROLE), None)
+    if not (head and head.state == "running"):
         state = f"is {head.state}" if head else "does not exist"
-        raise MusterError(f"the head node of {name} {state}", fix=f"see `muster status {name}`")
-    address = head.private_address if private else head.public_address or head.private_address
-    # Addresses are reused from cluster to cluster, so the host key is remembered by instance.
-    known = [f"-oHostKeyAlias={head.id}", "-oStrictHostKeyChecking=accept-new"]
-    return [*known, f"{cluster.record.default_user}@{address}"]
+        raise MusterError(f"the head node of {cluster} {state}", fix=f"see `muster status {cluster}`")
+    return head.id, head.private_address if private else head.public_address or head.private_address
 
 
 def remote_command(words: Sequence[str]) -> str:

@@ -1,0 +1,26 @@
+"""A cluster's login pools, as Auto Scaling has them."""
+
+import msgspec
+
+from muster.agent import tags
+from muster.agent.manifest.site import ADDRESS_TAG, POOL_TAG, RANK_TAG
+from muster.aws.account import Account
+
+
+class Pool(msgspec.Struct, frozen=True, order=True):
+    rank: int
+    name: str
+    address: str
+    """Its load balancer's."""
+    in_service: list[str]
+
+
+def pools_of(account: Account, cluster: str) -> list[Pool]:
+    """In the order of the cluster file."""
+    pools, filters = [], [{"Name": f"tag:{tags.CLUSTER}", "Values": [cluster]}]
+    for group in account.pages("autoscaling", "describe_auto_scaling_groups", "AutoScalingGroups", Filters=filters):
+        own = {tag["Key"]: tag["Value"] for tag in group["Tags"]}
+        serving = [it["InstanceId"] for it in group.get("Instances", ()) if it["LifecycleState"] == "InService"]
+        if POOL_TAG in own:
+            pools.append(Pool(int(own[RANK_TAG]), own[POOL_TAG], own[ADDRESS_TAG], serving))
+    return sorted(pools)
