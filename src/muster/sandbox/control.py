@@ -34,9 +34,12 @@ class Sandbox:
         self.record, self.folder = record, folder
         self.endpoint = f"http://127.0.0.1:{record.port}"
 
-    def provide_for(self, blueprint: Blueprint, maps: Mapping[str, str]) -> None:
+    def provide_for(
+        self, blueprint: Blueprint, maps: Mapping[str, str], progress: apt.Progress = lambda *_: None
+    ) -> None:
         """Create what the file names."""
         if blueprint.system:
+            release = (self.folder / "release").read_text()
             wishes = {
                 "region": blueprint.region,
                 "system": blueprint.system.name,
@@ -46,6 +49,7 @@ class Sandbox:
                 "proxies": sorted({group.proxy for group in blueprint.groups if group.proxy}),
                 "maps": maps,
                 "cluster": msgspec.to_builtins(blueprint.spec),
+                "layers": [str(packages.ensure_layer(release, name, progress)) for name in _layers(blueprint)],
             }
             self.ask("seed", wishes)
 
@@ -93,6 +97,12 @@ class Sandbox:
                 self.stop()
 
 
+def _layers(blueprint: Blueprint) -> list[str]:
+    slurm = blueprint.spec.scheduling.slurm_settings
+    needs = {"accounting": slurm.database or slurm.external_slurmdbd, "directory": blueprint.spec.directory_service}
+    return [name for name, needed in needs.items() if needed]
+
+
 def find() -> Sandbox | None:
     folder = state_folder()
     record = running(folder)
@@ -125,6 +135,7 @@ def _start(folder: Path, progress: apt.Progress) -> Sandbox:
     if not importlib.util.find_spec("moto"):
         raise MusterError("the sandbox needs moto, which is not installed", fix="install Muster's `sandbox` extra")
     image = packages.ensure(packages.chosen_release(), progress)
+    (folder / "release").write_text(packages.chosen_release())
     for stale in ("record.json", "calls.jsonl"):
         (folder / stale).unlink(missing_ok=True)
     python = {name: value for name, value in os.environ.items() if name.startswith(("PYTHON", "LD_LIBRARY", "HOME"))}

@@ -1,6 +1,7 @@
 """Instances as isolated hosts: each has its own root file system, host name, address and process table."""
 
 import importlib.util
+import ipaddress
 import os
 import shutil
 import signal
@@ -18,6 +19,8 @@ from muster.sandbox.image import personal, standins
 _ENTER = Path(__file__).with_name("enter.sh")
 _REBOOT = 3
 """The exit status with which an instance's init asks to be started again."""
+_OWN_ADDRESSES = "10.0.128.0/17"
+"""For what is not an instance. The VPCs start at 10.1."""
 
 
 def mount(*arguments: str | Path) -> None:
@@ -29,6 +32,8 @@ class Rack:
 
     def __init__(self, packages: Path, *, several_users: bool) -> None:
         self.several_users = several_users
+        self._layers: list[str] = []
+        self._addresses = ipaddress.ip_network(_OWN_ADDRESSES).hosts()
         # The kernel kills an instance when the thread that started it ends, so one lasting thread starts them all.
         self.starter = ThreadPoolExecutor(1)
         # Packages that were never installed have no bytecode, so the instances share what they compile.
@@ -54,8 +59,26 @@ class Rack:
         subprocess.run(["unshare", f"--root={root}", *keygen], check=True)
         return (root / "key.pub").read_text().strip()
 
+    def add_layer(self, packages: Path) -> None:
+        """Every disk made from now on has these packages too."""
+        if packages.name not in self._layers:
+            Path(packages.name).mkdir()
+            mount("--bind", packages, packages.name)
+            self._layers.append(packages.name)
+
+    def spare_address(self) -> str:
+        return str(next(self._addresses))
+
+    def own_address(self, name: str) -> str:
+        """A further address of the daemon's, which the owner's ssh knows by this name."""
+        address = self.spare_address()
+        subprocess.run(["unshare", "--root=packages", "ip", "address", "add", address, "dev", "br0"], check=True)
+        with Path("workstation/root/etc/hosts").open("a") as hosts:
+            print(address, name, file=hosts)
+        return address
+
     def disk(self, name: str, identity: personal.Identity) -> Path:
-        root = self._overlay(Path("disks", name), "standins/changes:packages")
+        root = self._overlay(Path("disks", name), ":".join(("standins/changes", "packages", *self._layers)))
         for module in ("boto3", "botocore", "s3transfer"):
             found = importlib.util.find_spec(module)
             (root / standins.BORROWED / module).mkdir()

@@ -4,6 +4,8 @@ A call that is not listed here is held against the resource `*`, which only an u
 """
 
 import json
+import re
+import uuid
 from collections.abc import Iterator
 
 from muster.sandbox.cloud import launches, policies
@@ -59,7 +61,26 @@ def needs(call: Call) -> Iterator[Request]:
         # The agent names a stack by its id, which is its ARN.
         yield Request(action, asked["StackName"])
     else:
-        yield Request(action, "*")
+        yield Request(action, _named(call))
+
+
+def _named(call: Call) -> str:
+    asked = call.parameters
+    match call.service:
+        case "secretsmanager" if "SecretId" in asked:
+            return whole_arn(asked["SecretId"])
+        case "ssm" if "Name" in asked:
+            name = str(asked["Name"])
+            return name if name.startswith("arn:") else arn("ssm", call.region, f"parameter/{name.lstrip('/')}")
+        case "autoscaling" if "AutoScalingGroupName" in asked:
+            group = f"autoScalingGroup:{uuid.UUID(int=0)}:autoScalingGroupName/{asked['AutoScalingGroupName']}"
+            return arn("autoscaling", call.region, group)
+    return "*"
+
+
+def whole_arn(secret: str) -> str:
+    """Secrets Manager ends each ARN with six characters of its own, which a caller may leave out."""
+    return secret if re.search("-[A-Za-z0-9]{6}$", secret) else f"{secret}-Sandbx"
 
 
 def _ec2_ids(call: Call) -> list[str]:

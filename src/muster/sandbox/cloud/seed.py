@@ -34,6 +34,8 @@ class Wishes(msgspec.Struct, frozen=True):
     """Local paths by the addresses that they stand for."""
     cluster: dict[str, Any]
     """The file, without the keys that have their default value."""
+    layers: list[str] = []
+    """The folders of the further packages that the cluster needs."""
 
 
 class Seeder:

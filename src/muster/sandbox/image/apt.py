@@ -54,17 +54,28 @@ class Archive:
 
     def fetch(self, packages: Iterable[str], *, alone: Iterable[str] = ()) -> list[Path]:
         """Download packages with all that they depend on, and others `alone`."""
-        commands = [("install", "--download-only", "--no-install-recommends", "--yes", *packages), ("download", *alone)]
-        for command in commands:
-            if command != ("download",):
-                status, complaints = self._apt("Downloading packages", *command)
+        with_dependencies = ("install", "--download-only", "--no-install-recommends", "--yes")
+        for command, names in ((with_dependencies, tuple(packages)), (("download",), tuple(alone))):
+            if names:
+                status, complaints = self._apt("Downloading packages", *command, *names)
                 if status:
-                    raise MusterError(
-                        "apt could not fetch the sandbox's packages",
-                        fix="check that this machine's apt sources can be reached, then run the command again",
-                        details=self._complaints + complaints,
-                    )
+                    raise self._failure(complaints)
         return sorted(self._debs.glob("*.deb"))
+
+    def closure(self, packages: Iterable[str]) -> set[str]:
+        """The names of packages and of all that they depend on."""
+        command = ["apt-get", "-c", str(self._state / "apt.conf"), "install", "--simulate", "--no-install-recommends"]
+        plan = subprocess.run([*command, *packages], capture_output=True, text=True, check=False)
+        if plan.returncode:
+            raise self._failure(plan.stderr)
+        return {line.split()[1] for line in plan.stdout.splitlines() if line.startswith("Inst ")}
+
+    def _failure(self, complaints: str) -> MusterError:
+        return MusterError(
+            "apt could not fetch the sandbox's packages",
+            fix="check that this machine's apt sources can be reached, then run the command again",
+            details=self._complaints + complaints,
+        )
 
     def _apt(self, activity: str, *arguments: str) -> tuple[int, str]:
         command = ["apt-get", "-c", str(self._state / "apt.conf"), "-o", "APT::Status-Fd=1", *arguments]

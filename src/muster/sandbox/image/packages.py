@@ -1,4 +1,4 @@
-"""The image's bottom layer: which packages it holds, and its place in the user's cache."""
+"""The image's layers of packages: what each holds, and its place in the user's cache."""
 
 import fcntl
 import hashlib
@@ -6,6 +6,7 @@ import os
 import platform
 import re
 import shutil
+from collections.abc import Callable
 from pathlib import Path
 
 from muster.errors import MusterError
@@ -23,6 +24,11 @@ PACKAGES = (
 )
 # Wanted for their headers and unversioned library names; their dependencies would bring in all of Fortran.
 PACKAGES_ALONE = ("libopenmpi-dev", "libpmix-dev")
+# Each is fetched when a cluster file first needs it.
+LAYERS = {
+    "accounting": ("slurmdbd", "slurm-wlm-mysql-plugin", "mariadb-server-core", "mariadb-client-core"),
+    "directory": ("sssd-ldap", "libnss-sss", "libpam-sss", "slapd"),
+}
 
 
 def cache_folder() -> Path:
@@ -39,8 +45,25 @@ def chosen_release() -> str:
 
 def ensure(release: str, progress: apt.Progress) -> Path:
     """The unpacked packages of a release, fetched on first use."""
-    contents = hashlib.sha256(repr((PACKAGES, PACKAGES_ALONE)).encode()).hexdigest()[:8]
-    root = cache_folder() / "images" / f"{release}-{platform.machine()}-{contents}"
+    root = _folder(release, (PACKAGES, PACKAGES_ALONE))
+    return _unpacked(root, release, progress, lambda archive: archive.fetch(PACKAGES, alone=PACKAGES_ALONE))
+
+
+def ensure_layer(release: str, name: str, progress: apt.Progress) -> Path:
+    """What one of `LAYERS` adds to the release's packages, fetched on first use."""
+
+    def fetch(archive: apt.Archive) -> list[Path]:
+        return archive.fetch((), alone=archive.closure(PACKAGES + LAYERS[name]) - archive.closure(PACKAGES))
+
+    return _unpacked(_folder(release, (PACKAGES, LAYERS[name]), f"-{name}"), release, progress, fetch)
+
+
+def _folder(release: str, contents: object, suffix: str = "") -> Path:
+    digest = hashlib.sha256(repr(contents).encode()).hexdigest()[:8]
+    return cache_folder() / "images" / f"{release}-{platform.machine()}-{digest}{suffix}"
+
+
+def _unpacked(root: Path, release: str, progress: apt.Progress, fetch: Callable[[apt.Archive], list[Path]]) -> Path:
     if root.exists():
         return root
     # Closed to other users, since it holds set-uid programs.
@@ -53,7 +76,7 @@ def ensure(release: str, progress: apt.Progress) -> Path:
         shutil.rmtree(partial, ignore_errors=True)
         partial.mkdir()
         with apt.archive(release, partial, progress) as archive:
-            apt.unpack(archive.fetch(PACKAGES, alone=PACKAGES_ALONE), partial / "root", progress)
+            apt.unpack(fetch(archive), partial / "root", progress)
         (partial / "root").rename(root)
         partial.rmdir()
     return root

@@ -71,9 +71,19 @@ def supervise(name: str, unit: Unit) -> None:
     for stream in range(3):
         os.dup2(os.open(os.devnull, os.O_RDWR), stream)
     stopping: list[bool] = []
-    signal.signal(signal.SIGTERM, lambda *_: stopping.append(True))
+    main: subprocess.Popen[bytes] | None = None
+
+    def stop_main(*_: object) -> None:
+        stopping.append(True)
+        # Some daemons, such as sssd, leave the process group that the signal was sent to.
+        with contextlib.suppress(ProcessLookupError):
+            if main and os.getpgid(main.pid) != os.getpid():
+                main.terminate()
+
+    signal.signal(signal.SIGTERM, stop_main)
     while True:
-        status = execute(name, unit, setting(unit, "ExecStart")).wait()
+        main = execute(name, unit, setting(unit, "ExecStart"))
+        status = main.wait()
         restart = setting(unit, "Restart")
         if stopping or not (restart == "always" or (restart == "on-failure" and status)):
             break

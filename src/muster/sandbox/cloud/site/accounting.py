@@ -1,0 +1,48 @@
+"""MariaDB at the file's `Database.Uri`, or slurmdbd with a MariaDB of its own at `ExternalSlurmdbd.Host`."""
+
+from collections.abc import Iterator
+
+from muster.sandbox.cloud.seed import Wishes
+from muster.sandbox.cloud.site.servers import Service
+from muster.sandbox.cloud.site.vault import Vault
+
+_MARIADB = """\
+options='--no-defaults --user=root --datadir=/srv/mysql --innodb-buffer-pool-size=32M --innodb-log-file-size=8M'
+mariadb-install-db $options --skip-test-db --skip-name-resolve --auth-root-authentication-method=normal
+mariadbd $options --skip-name-resolve --socket=/run/mysql.sock --port={port} --init-file=/srv/user.sql &
+"""
+_SLURMDBD = """\
+base64 -d /srv/munge.key >/etc/munge/munge.key
+chown munge /etc/munge/munge.key
+chown slurm /etc/slurm/slurmdbd.conf
+chmod 600 /etc/munge/munge.key /etc/slurm/slurmdbd.conf
+systemctl start munge
+until mariadb --no-defaults --socket=/run/mysql.sock -e 'select 1'; do sleep 0.2; done
+/usr/sbin/slurmdbd -D &
+"""
+_SLURMDBD_CONF = """\
+SlurmUser=slurm
+DbdHost=localhost
+DbdPort={port}
+StorageType=accounting_storage/mysql
+StorageHost=127.0.0.1
+StorageUser=slurm
+StoragePass=slurm
+"""
+
+
+def services(wishes: Wishes, vault: Vault) -> Iterator[Service]:
+    settings = wishes.cluster["Scheduling"].get("SlurmSettings", {})
+    if database := settings.get("Database"):
+        host, _, port = database["Uri"].partition(":")
+        files = _user(database["UserName"], vault[database["PasswordSecretArn"]])
+        yield Service(frozenset({host}), _MARIADB.format(port=port if port.isdigit() else 3306), files)
+    elif (external := settings.get("ExternalSlurmdbd")) and (key := settings.get("MungeKeySecretArn")):
+        conf = _SLURMDBD_CONF.format(port=external.get("Port", 6819))
+        files = _user("slurm", "slurm") | {"srv/munge.key": vault[key], "etc/slurm/slurmdbd.conf": conf}
+        yield Service(frozenset({external["Host"]}), _MARIADB.format(port=3306) + _SLURMDBD, files)
+
+
+def _user(name: str, password: str) -> dict[str, str]:
+    name, password = (text.replace("\\", "\\\\").replace("'", "''") for text in (name, password))
+    return {"srv/user.sql": f"GRANT ALL ON *.* TO '{name}'@'%' IDENTIFIED BY '{password}';\n"}

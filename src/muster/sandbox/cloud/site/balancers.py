@@ -1,0 +1,78 @@
+"""Network load balancers: each is an address of the daemon's that passes connections on."""
+
+import contextlib
+import socket
+import threading
+import uuid
+
+from muster.sandbox.cloud.calls import arn
+from muster.sandbox.cloud.parts import Cloud
+from muster.sandbox.cloud.site.scaling import AutoScaling
+from muster.sandbox.cloud.stacks.stack import Made, Makers, Order
+
+_CONNECT_SECONDS = 3
+
+
+class Balancers:
+    def __init__(self, cloud: Cloud, scaling: AutoScaling) -> None:
+        self._cloud, self._scaling = cloud, scaling
+        self._addresses: dict[str, str] = {}
+        self._ports: dict[str, int] = {}
+
+    def makers(self) -> Makers:
+        kinds = {"LoadBalancer": self._balancer, "TargetGroup": self._target_group, "Listener": self._listener}
+        return {f"AWS::ElasticLoadBalancingV2::{kind}": maker for kind, maker in kinds.items()}
+
+    def _balancer(self, order: Order) -> Made:
+        name, host = _arn(order, "loadbalancer/net"), f"{uuid.uuid4().hex}.elb.{order.stack.region}.internal"
+        with self._cloud.lock:
+            self._addresses[name] = self._cloud.rack.own_address(host)
+            self._cloud.addresses[host] = [self._addresses[name]]
+        return Made(name, lambda: self._cloud.addresses.pop(host), {"DNSName": host})
+
+    def _target_group(self, order: Order) -> Made:
+        self._ports[name := _arn(order, "targetgroup")] = order.properties["Port"]
+        return Made(name)
+
+    def _listener(self, order: Order) -> Made:
+        asked = order.properties
+        server = socket.create_server((self._addresses[asked["LoadBalancerArn"]], asked["Port"]))
+        (action,) = asked["DefaultActions"]
+
+        def serve() -> None:
+            with server, contextlib.suppress(OSError):
+                while True:
+                    arguments = (server.accept()[0], action["TargetGroupArn"])
+                    threading.Thread(target=self._forward, args=arguments, daemon=True).start()
+
+        threading.Thread(target=serve, daemon=True).start()
+        return Made(_arn(order, "listener/net"), lambda: server.shutdown(socket.SHUT_RDWR))
+
+    def _forward(self, client: socket.socket, target_group: str) -> None:
+        """To the oldest target that answers, which is as sticky and as healthy as can be."""
+        with client:
+            for address in self._scaling.targets(target_group):
+                try:
+                    target = socket.create_connection((address, self._ports[target_group]), _CONNECT_SECONDS)
+                except OSError:
+                    continue
+                with target:
+                    target.settimeout(None)
+                    back = threading.Thread(target=_copy, args=(target, client), daemon=True)
+                    back.start()
+                    _copy(client, target)
+                    back.join()
+                return
+
+
+def _copy(source: socket.socket, sink: socket.socket) -> None:
+    with contextlib.suppress(OSError):
+        sink.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        while data := source.recv(65536):
+            sink.sendall(data)
+    with contextlib.suppress(OSError):
+        sink.shutdown(socket.SHUT_WR)
+
+
+def _arn(order: Order, kind: str) -> str:
+    return arn("elasticloadbalancing", order.stack.region, f"{kind}/{order.name}")
