@@ -27,8 +27,6 @@ ONLY_A_FINDING = {
     "Iam.Roles.LambdaFunctionsRole",
     "DeploymentSettings.LambdaFunctionsVpcConfig.SecurityGroupIds",
     "DeploymentSettings.LambdaFunctionsVpcConfig.SubnetIds",
-    # It says how to change a cluster, not what one is.
-    "Scheduling.SlurmSettings.QueueUpdateStrategy",
 }
 _HARDWARE = {"ProcessorInfo": {"SupportedArchitectures": ["x86_64"]}, "MemoryInfo": {"SizeInMiB": 4096}}
 VALUES = {
@@ -67,6 +65,8 @@ LEAVES = [
     (path, key)
     for path, key, _ in every_key(spec.Cluster)
     if not key.shape.section
+    # It says how to change a cluster, not what one is: see the tests of plans.
+    and path[-1] != "QueueUpdateStrategy"
     and not any(str(step).startswith("AwsBatch") for step in path[:2] if path[0] == "Scheduling")
 ]
 

@@ -4,12 +4,13 @@ import json
 import time
 import uuid
 from collections.abc import Iterator, Mapping
-from typing import Any
+from contextlib import contextmanager
+from typing import Any, Literal
 
 import msgspec
 from botocore.exceptions import ClientError
 
-from muster.aws.account import Account
+from muster.aws.account import Account, error_code
 from muster.errors import MusterError
 
 NESTED = "AWS::CloudFormation::Stack"
@@ -37,6 +38,14 @@ class Event(msgspec.Struct, frozen=True):
     reason: str
     of_stack: bool
     """About the stack itself, not one of its resources."""
+
+
+class ChangeSet(msgspec.Struct, frozen=True):
+    id: str
+    stack_name: str
+    stack_id: str
+    endangered: tuple[str, ...]
+    """The logical ids of what it removes, replaces or might replace."""
 
 
 class Stacks:
@@ -73,28 +82,57 @@ class Stacks:
         found = self._account.pages("cloudformation", "list_change_sets", "Summaries", StackName=stack.id)
         return any(change_set["ChangeSetName"].startswith(_CHANGE_SET_PREFIX) for change_set in found)
 
-    def create(
-        self, name: str, template_url: str, parameters: Mapping[str, str], tags: Mapping[str, str], *, roll_back: bool
-    ) -> str:
-        """Make a change set and execute it. Gives the stack's id."""
-        made = self._client.create_change_set(
-            StackName=name,
-            ChangeSetName=f"{_CHANGE_SET_PREFIX}{uuid.uuid4()}",
-            ChangeSetType="CREATE",
-            TemplateURL=template_url,
-            Parameters=[{"ParameterKey": key, "ParameterValue": value} for key, value in parameters.items()],
-            Tags=[{"Key": key, "Value": value} for key, value in tags.items()],
-            Capabilities=["CAPABILITY_NAMED_IAM", "CAPABILITY_AUTO_EXPAND"],
-            OnStackFailure="ROLLBACK" if roll_back else "DO_NOTHING",
+    def resources(self, stack: Stack) -> dict[str, str]:
+        """Physical ids by logical id."""
+        found = self._account.pages(
+            "cloudformation", "list_stack_resources", "StackResourceSummaries", StackName=stack.id
         )
+        return {it["LogicalResourceId"]: it["PhysicalResourceId"] for it in found if it.get("PhysicalResourceId")}
+
+    def propose(
+        self,
+        name: str,
+        kind: Literal["CREATE", "UPDATE"],
+        template_url: str,
+        parameters: Mapping[str, str],
+        tags: Mapping[str, str],
+        *,
+        roll_back: bool = True,
+    ) -> ChangeSet:
+        with _one_at_a_time(name):
+            made = self._client.create_change_set(
+                StackName=name,
+                ChangeSetName=f"{_CHANGE_SET_PREFIX}{uuid.uuid4()}",
+                ChangeSetType=kind,
+                TemplateURL=template_url,
+                Parameters=[{"ParameterKey": key, "ParameterValue": value} for key, value in parameters.items()],
+                Tags=[{"Key": key, "Value": value} for key, value in tags.items()],
+                Capabilities=["CAPABILITY_NAMED_IAM", "CAPABILITY_AUTO_EXPAND"],
+                OnStackFailure="ROLLBACK" if roll_back else "DO_NOTHING",
+            )
+            for _ in polling():
+                state = self._client.describe_change_set(ChangeSetName=made["Id"])
+                if state["Status"] == "FAILED":
+                    raise MusterError(f"CloudFormation refused the template: {state.get('StatusReason')}")
+                if state["Status"] == "CREATE_COMPLETE":
+                    break
+            found = self._account.pages("cloudformation", "describe_change_set", "Changes", ChangeSetName=made["Id"])
+            changes = [it["ResourceChange"] for it in found]
+        endangered = (it for it in changes if it["Action"] == "Remove" or it.get("Replacement", "False") != "False")
+        return ChangeSet(made["Id"], name, made["StackId"], tuple(it["LogicalResourceId"] for it in endangered))
+
+    def execute(self, change_set: ChangeSet) -> None:
+        """Returns once the stack shows that it has begun."""
+        with _one_at_a_time(change_set.stack_name):
+            latest = self.events(change_set.stack_id)[-1:]
+            self._client.execute_change_set(ChangeSetName=change_set.id)
         for _ in polling():
-            state = self._client.describe_change_set(ChangeSetName=made["Id"])
-            if state["Status"] == "FAILED":
-                raise MusterError(f"CloudFormation refused the template: {state.get('StatusReason')}")
-            if state["Status"] == "CREATE_COMPLETE":
-                break
-        self._client.execute_change_set(ChangeSetName=made["Id"])
-        return str(made["StackId"])
+            if self.events(change_set.stack_id, latest[0].id if latest else ""):
+                return
+
+    def discard(self, change_set: ChangeSet) -> None:
+        with _one_at_a_time(change_set.stack_name):
+            self._client.delete_change_set(ChangeSetName=change_set.id)
 
     def delete(self, stack: Stack) -> None:
         self._client.delete_stack(StackName=stack.id)
@@ -109,6 +147,21 @@ class Stacks:
             what = (found["LogicalResourceId"], physical_id, found["ResourceType"])
             events.append(Event(found["EventId"], *what, found["ResourceStatus"], reason, physical_id == stack_id))
         return events[::-1]
+
+
+@contextmanager
+def _one_at_a_time(name: str) -> Iterator[None]:
+    """CloudFormation takes no change set for a busy stack, and discards all others when it executes one."""
+    try:
+        yield
+    except ClientError as fault:
+        if error_code(fault) in ("ChangeSetNotFound", "InvalidChangeSetStatus") or "_IN_PROGRESS state" in str(fault):
+            raise overtaken(name) from fault
+        raise
+
+
+def overtaken(name: str) -> MusterError:
+    return MusterError(f"another change to {name} is under way", fix="run the command again when that has ended")
 
 
 def polling() -> Iterator[None]:

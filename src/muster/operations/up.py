@@ -1,28 +1,28 @@
-"""Creating a cluster. Killed at any point, it leaves something that another `up` resumes or `down` removes."""
+"""Making a cluster what its file says. Killed at any point, it leaves what another `up` resumes or `down` removes."""
 
-from typing import Literal
-
-import msgspec
+from collections.abc import Collection
 
 from muster.aws.account import Account
 from muster.aws.bucket import Bucket
-from muster.aws.stacks import Stacks
+from muster.aws.stacks import Stacks, overtaken
 from muster.errors import MusterError
-from muster.operations import clusters, down, failure
+from muster.operations import clusters, down, failure, update
+from muster.operations import plan as planning
 from muster.operations.clusters import Progress
+from muster.operations.plan import Loss, Plan
+from muster.operations.terms import Change
 from muster.targets import BUCKET_PARAMETER, Bundle, cluster_prefix
+
+__all__ = ["Change", "Loss", "Plan", "carry_out", "decide", "refusal"]
 
 _WRECKED = ("CREATE_FAILED", "ROLLBACK_", "DELETE_")
 
 
-class Plan(msgspec.Struct, frozen=True):
-    action: Literal["create", "replace", "resume", "nothing"]
-    """`replace` first removes a cluster that failed to come up, or is being deleted."""
-    bundle: Bundle
-    stack_id: str = ""
+def decide(account: Account, bundle: Bundle, *, delete_storage: Collection[str] = (), force: bool = False) -> Plan:
+    """Changes nothing. A change that cannot be made is part of the plan: see `Plan.refused`.
 
-
-def decide(account: Account, bundle: Bundle) -> Plan:
+    `delete_storage` names the storage that may be lost. `force` waives the stopping of queues, and nothing else.
+    """
     name = bundle.cluster
     if unknown := [text for text in bundle.assumptions if text.startswith("the parameter")]:
         raise MusterError(
@@ -36,21 +36,45 @@ def decide(account: Account, bundle: Bundle) -> Plan:
     stack = cluster.stack
     if stack.status.startswith(_WRECKED):
         return Plan("replace", bundle, stack.id)
-    if Stacks(account).template(stack) != bundle.template:
-        raise MusterError(
-            f"{name} exists and differs from this file, and Muster cannot update a cluster yet",
-            fix=f"give the new one another --name, or first `muster down {name}`",
-        )
-    return Plan("resume" if stack.busy else "nothing", bundle, stack.id)
+    if stack.status.startswith("UPDATE_ROLLBACK") and stack.busy:
+        return Plan("resume", bundle, stack.id)
+    if stack.status.endswith("_FAILED"):
+        raise update.stuck(name, stack.status)
+    plan = planning.update(update.look_at(account, cluster), bundle, delete_storage=delete_storage, force=force)
+    if stack.busy and plan.action != "nothing":
+        raise overtaken(name)
+    return Plan("resume", plan.bundle, stack.id) if stack.busy else plan
 
 
-def carry_out(account: Account, plan: Plan, progress: Progress, *, keep_failed: bool = False) -> None:
-    if plan.action == "nothing":
-        return
-    bundle, bucket = plan.bundle, Bucket(account, plan.bundle.bucket)
+def refusal(plan: Plan) -> MusterError:
+    reasons = (f"{it.path if isinstance(it, Change) else it.name}: {it.refusal}" for it in plan.refused)
+    message = f"{plan.bundle.cluster} cannot be updated to this file; nothing was changed"
+    return MusterError(message, details="\n".join(reasons), fix=plan.refused[0].fix)
+
+
+def carry_out(account: Account, plan: Plan, progress: Progress, *, keep_failed: bool = False, wait: bool = True) -> str:
+    """Gives the stack's id. Without `wait` it returns once CloudFormation has begun, which needs nothing more."""
+    if plan.refused:
+        raise refusal(plan)
+    bundle, bucket, stack_id = plan.bundle, Bucket(account, plan.bundle.bucket), plan.stack_id
     if plan.action == "replace":
         down.carry_out(account, down.decide(account, bundle.cluster), progress)
-    stack_id = plan.stack_id if plan.action == "resume" else _submit(account, bundle, bucket, progress, keep_failed)
+    if plan.action in ("create", "replace"):
+        stack_id = _submit(account, bundle, bucket, progress, keep_failed)
+    elif plan.action == "update":
+        update.submit(account, plan, progress)
+    if plan.action == "nothing" or not wait:
+        return stack_id
+    stack = Stacks(account).find(stack_id)
+    if stack and stack.status.startswith("UPDATE_"):
+        update.await_end(account, bundle.cluster, progress)
+    else:
+        _see_created(account, bundle, stack_id, progress, keep_failed)
+    return stack_id
+
+
+def _see_created(account: Account, bundle: Bundle, stack_id: str, progress: Progress, keep_failed: bool) -> None:
+    bucket = Bucket(account, bundle.bucket)
     if _await_creation(account, stack_id, len(bundle.template["Resources"]), progress):
         return
     fault = failure.explain(account, bundle.cluster, stack_id, bucket)
@@ -71,7 +95,10 @@ def _submit(account: Account, bundle: Bundle, bucket: Bucket, progress: Progress
     bucket.put({artifact.key: artifact.body for artifact in bundle.artifacts})
     progress("Submitting a change set", 0)
     url, parameters = bucket.url(bundle.artifacts[0].key), {BUCKET_PARAMETER: bucket.name}
-    return Stacks(account).create(bundle.cluster, url, parameters, bundle.tags, roll_back=not keep_failed)
+    stacks = Stacks(account)
+    proposal = stacks.propose(bundle.cluster, "CREATE", url, parameters, bundle.tags, roll_back=not keep_failed)
+    stacks.execute(proposal)
+    return proposal.stack_id
 
 
 def _await_creation(account: Account, stack_id: str, resources: int, progress: Progress) -> bool:

@@ -54,7 +54,7 @@ class SlurmSettings(Section, frozen=True, kw_only=True):
     """What holds for Slurm as a whole."""
 
     scaledown_idletime: Annotated[
-        int, key("Idle minutes before a node is terminated, or -1 for never.", Update.FLEET_STOPPED, ge=-1)
+        int, key("Idle minutes before a node is terminated, or -1 for never.", Update.ANY_TIME, ge=-1)
     ] = 10
     queue_update_strategy: Annotated[
         QueueUpdateStrategy, key("What an update does to nodes that it must replace.", Update.ANY_TIME)

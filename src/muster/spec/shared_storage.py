@@ -31,7 +31,7 @@ class EbsSettings(Section, frozen=True, kw_only=True):
         | None
     ) = None
     volume_type: Annotated[VolumeType, key("The kind of EBS volume.", Update.NEVER)] = "gp3"
-    size: Annotated[int, key("Size in GiB.", Update.NEVER)] = 40
+    size: Annotated[int, key("Size in GiB.", Update.GROW)] = 40
     iops: (
         Annotated[int, key("Operations a second. By default 3000 for gp3, and 100 for io1 and io2.", Update.ANY_TIME)]
         | None

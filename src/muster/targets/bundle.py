@@ -6,9 +6,18 @@ from typing import Any
 
 import msgspec
 
+from muster.blueprint import Blueprint
+from muster.facts import Facts
+
 BUCKET_PARAMETER = "ArtifactBucket"
 RECORD_FORMAT = 1
 TEMPLATE = "template.json"
+
+
+class PinnedImage(msgspec.Struct, frozen=True, rename="pascal"):
+    id: str
+    root_device: str
+    root_gib: int
 
 
 class Record(msgspec.Struct, frozen=True, kw_only=True, rename="pascal", omit_defaults=True):
@@ -20,6 +29,8 @@ class Record(msgspec.Struct, frozen=True, kw_only=True, rename="pascal", omit_de
     default_user: str
     borrowed_zone: str | None = None
     """The user's own Route 53 zone, if node names are published there."""
+    official_image: PinnedImage | None = None
+    """The one that was newest when the cluster was made. Updates keep it."""
 
 
 class Artifact(msgspec.Struct, frozen=True):
@@ -52,6 +63,9 @@ class Bundle(msgspec.Struct, frozen=True, kw_only=True):
     """None for Muster's own."""
     assumptions: tuple[str, ...]
     """What was guessed, or left as a parameter, because the account was not asked."""
+    blueprint: Blueprint
+    facts: Facts
+    """What it was built from."""
 
     def files(self) -> dict[str, bytes]:
         """What `muster build` writes."""

@@ -2,17 +2,61 @@
 
 from __future__ import annotations
 
+import re
 from dataclasses import dataclass, field
 from typing import Literal
 
 HEAD_RESOURCE = "HeadNode"
 """The logical id whose metadata holds the head node's `Release`, under `Muster`."""
+REPORT_KEY = "update.json"
+"""Under the manifest's `fleet.prefix`: the head node's `Report`."""
 
 
 @dataclass(frozen=True)
 class Artifact:
     key: str
     sha256: str
+
+
+@dataclass(frozen=True)
+class Revision:
+    """One attempt to update a cluster, and what the head node is to do once it stands."""
+
+    id: str
+    base: str = ""
+    """The id of the update before."""
+    replace: tuple[str, ...] = ()
+    """The `Group.key` of each compute resource whose nodes are out of date."""
+    terminate: bool = False
+    """Whether their jobs are requeued rather than waited for."""
+    grow: tuple[str, ...] = ()
+    """The directories of the volumes that have grown."""
+    signal_url: str = ""
+
+    @property
+    def trial(self) -> str:
+        """The logical id of the wait condition. It begins when the stack is ready for the head node to try."""
+        return f"Update{self.id}Trial"
+
+    @property
+    def seal(self) -> str:
+        """The logical id of the resource that is made last, when nothing can fail any more."""
+        return f"Update{self.id}Seal"
+
+    @staticmethod
+    def id_of(trial: str) -> str:
+        found = re.fullmatch("Update([0-9a-f]+)Trial", trial)
+        return found[1] if found else ""
+
+
+@dataclass(frozen=True)
+class Report:
+    """The head node has finished an update, or undone it."""
+
+    revision: str
+    cause: str = ""
+    """What went wrong on the head node, if anything."""
+    log: str = ""
 
 
 @dataclass(frozen=True)
@@ -23,6 +67,7 @@ class Release:
     """Only the head node fetches it; the others read the head node's copy."""
     values: dict[str, str] = field(default_factory=dict)
     """The manifest's deferred values."""
+    revision: Revision | None = None
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,7 @@ from muster import __version__
 from muster.agent import tags
 from muster.blueprint import Blueprint
 from muster.facts import Facts
-from muster.targets.bundle import RECORD_FORMAT, TEMPLATE, Artifact, Bundle, Record
+from muster.targets.bundle import RECORD_FORMAT, TEMPLATE, Artifact, Bundle, PinnedImage, Record
 from muster.targets.pieces.firewall import add_security_groups
 from muster.targets.pieces.template import s3_url
 from muster.targets.slurm import conf, head, manifest, monitoring, names, queues, site, storage
@@ -20,12 +20,14 @@ def build(blueprint: Blueprint, facts: Facts) -> Bundle:
     """The blueprint must have no error finding, from the rules or from `unsupported`."""
     draft = Draft(blueprint, facts)
     zone = blueprint.spec.scheduling.slurm_settings.dns.hosted_zone_id
+    image = facts.official_images.get(blueprint.architecture)
     record = Record(
         format=RECORD_FORMAT,
         version=__version__,
         target="slurm",
         default_user=blueprint.default_user,
         borrowed_zone=zone,
+        official_image=PinnedImage(image.id, image.root_device, image.root_gib) if image else None,
     )
     draft.template.metadata["Muster"] = msgspec.to_builtins(record)
     if not all(group.security_groups for group in blueprint.groups):
@@ -52,4 +54,6 @@ def build(blueprint: Blueprint, facts: Facts) -> Bundle:
         tags=blueprint.tags | {tags.CLUSTER: blueprint.name},
         bucket=blueprint.spec.custom_s3_bucket,
         assumptions=tuple(draft.assumptions),
+        blueprint=blueprint,
+        facts=facts,
     )

@@ -2,10 +2,10 @@
 
 from dataclasses import asdict
 
-from muster.agent.manifest.launch import HEAD_RESOURCE, Artifact
+from muster.agent.manifest.launch import HEAD_RESOURCE, REPORT_KEY, Artifact
 from muster.targets.pieces import firewall
 from muster.targets.pieces.launch import launch_data
-from muster.targets.pieces.roles import add_profile
+from muster.targets.pieces.roles import add_profile, allow, s3_arn
 from muster.targets.pieces.template import Json, attribute, ref
 from muster.targets.slurm import policies
 from muster.targets.slurm.draft import HEAD_ADDRESS, HEAD_INTERFACE, Draft
@@ -27,7 +27,8 @@ def add_address(draft: Draft) -> None:
 
 def add_node(draft: Draft, manifest: Artifact) -> None:
     blueprint, group, template = draft.blueprint, draft.blueprint.head, draft.template
-    needs = [*policies.head_node(draft), *draft.grants["head"]]
+    report = allow("ReportUpdates", ["s3:PutObject"], [s3_arn(draft.bucket, f"/{draft.prefix}/{REPORT_KEY}")])
+    needs = [*policies.head_node(draft), report, *draft.grants["head"]]
     profile = add_profile(template, blueprint, group.iam, prefix="HeadNode", kind="head", owner="head", needs=needs)
     handle = template.add("HeadNodeSignal", "CloudFormation::WaitConditionHandle", {})
     tags = draft.tags_of(group)
@@ -36,14 +37,13 @@ def add_node(draft: Draft, manifest: Artifact) -> None:
         group,
         image=draft.image(group),
         profile=profile,
-        # The rest of what may change is set outside the launch template, since a new version replaces the instance.
+        # The rest of what may change is set outside the launch template, which an update leaves as it is.
         security_groups=firewall.groups_of(group) if len(group.interfaces) > 1 else (),
         user_data=draft.user_data(group, handle),
         tags={key: value for key, value in tags.items() if key not in group.tags},
     )
     data["NetworkInterfaces"][0] = {"DeviceIndex": 0, "NetworkInterfaceId": ref(HEAD_INTERFACE)}
     launch_template = template.add("HeadNodeLaunchTemplate", "EC2::LaunchTemplate", {"LaunchTemplateData": data})
-    version = attribute("HeadNodeLaunchTemplate", "LatestVersionNumber")
     release = {
         "bucket": draft.bucket,
         "agent": asdict(draft.agent),
@@ -54,7 +54,8 @@ def add_node(draft: Draft, manifest: Artifact) -> None:
         HEAD_RESOURCE,
         "EC2::Instance",
         {
-            "LaunchTemplate": {"LaunchTemplateId": launch_template, "Version": version},
+            # Were this the latest version, any update that touched the template might replace the instance.
+            "LaunchTemplate": {"LaunchTemplateId": launch_template, "Version": "1"},
             "Tags": [{"Key": key, "Value": value} for key, value in tags.items()],
             "PropagateTagsToVolumeOnCreation": True,
         },

@@ -6,10 +6,9 @@ from typing import Any
 
 import msgspec
 
-from muster import spec
 from muster.blueprint import Blueprint
 from muster.facts import Facts
-from muster.findings import Finding, KeyPath, error, format_path, note
+from muster.findings import Finding, KeyPath, error, format_path
 from muster.targets.slurm import site, storage
 
 RULE = "not-supported"
@@ -26,9 +25,6 @@ def _unsupported(blueprint: Blueprint, facts: Facts) -> Iterator[Finding]:
         fix = "use `Scheduler: slurm` with SlurmQueues"
         yield error(("Scheduling", "Scheduler"), "Muster cannot deploy on AWS Batch yet", fix=fix)
         return
-    if scheduling.slurm_settings.queue_update_strategy != spec.SlurmSettings().queue_update_strategy:
-        message = "QueueUpdateStrategy governs updates, and Muster cannot update a cluster yet"
-        yield note(("Scheduling", "SlurmSettings", "QueueUpdateStrategy"), message, fix="nothing; it does no harm")
     written = msgspec.to_builtins(blueprint.spec)
     for pattern in (*storage.NOT_YET, *site.NOT_YET):
         for path in _matches(written, pattern):

@@ -1,0 +1,173 @@
+"""On what terms a running cluster can take a difference: by the key's update policy, and by what is running."""
+
+from collections.abc import Iterator
+from typing import Any, Literal
+
+import msgspec
+from msgspec.structs import replace
+
+from muster.agent.fleet.status import Status
+from muster.agent.manifest.storage import HOME
+from muster.blueprint import Blueprint, ComputeGroup
+from muster.operations.differences import Difference
+from muster.spec.keys import Update
+from muster.targets.pieces import firewall
+
+Effect = Literal["impossible", "removes-storage", "ends-nodes", "replaces-nodes", "next-launch", "live"]
+"""The gravest first. After `next-launch`, the nodes that are running stay as they are."""
+
+_NOT_YET = (
+    ("LoginNodes",),
+    ("DirectoryService",),
+    ("DeploymentSettings", "DisableSudoAccessForDefaultUser"),
+    *(("Scheduling", "SlurmSettings", key) for key in ("Database", "ExternalSlurmdbd", "MungeKeySecretArn")),
+)
+_AT_LAUNCH = {"AdditionalSecurityGroups", "SecurityGroups", "HealthChecks", "Instances", "SubnetIds"}
+_ANEW = "put it back, or make a new cluster under another --name"
+
+
+class Change(msgspec.Struct, frozen=True, kw_only=True):
+    path: str
+    """With a list's items by name: `Scheduling.SlurmQueues[gpu].ComputeResources[g5].MaxCount`."""
+    old: Any = None
+    new: Any = None
+    """As JSON would hold them. None is for what is absent."""
+    effect: Effect = "live"
+    groups: tuple[str, ...] = ()
+    """The compute resources whose nodes are replaced or ended, as `<queue>/<resource>`."""
+    nodes: tuple[str, ...] = ()
+    """Those of their nodes that have an instance now."""
+    jobs: tuple[str, ...] = ()
+    """The ids of the jobs on these."""
+    refusal: str = ""
+    """Why it cannot be made, if it cannot."""
+    fix: str = ""
+
+
+class Terms:
+    def __init__(self, old: Blueprint, new: Blueprint, status: Status, *, force: bool = False) -> None:
+        """`force` waives the stopping of queues, and nothing else."""
+        self._old, self._new, self._status, self._force = old, new, status, force
+        self._strategy = new.spec.scheduling.slurm_settings.queue_update_strategy
+        self._groups = {group.key: group for group in new.compute_groups}
+
+    def judge(self, found: Difference) -> Change:
+        old, new = msgspec.to_builtins((found.old, found.new))
+        change = Change(path=found.path, old=old, new=new)
+        if found.policy is not Update.NEVER and any(found.keys[: len(keys)] == keys for keys in _NOT_YET):
+            return _impossible(change, "Muster cannot change this on a running cluster yet")
+        match found.policy:
+            case Update.OUTSIDE_ISO if self._new.partition.startswith("aws-iso"):
+                return _impossible(change, f"tags cannot change in {self._new.region}")
+            case Update.ANY_TIME | Update.BY_KEY | Update.OUTSIDE_ISO:
+                return self._any_time(change, found)
+            case Update.FLEET_STOPPED_TO_REMOVE if found.old is None:
+                return replace(change, effect="next-launch")
+            case Update.SUBNETS if set(found.old) <= set(found.new):
+                return replace(change, effect="next-launch")
+            case Update.PLACEMENT_GROUP if any(map(self._loses_placement_group, self._scope(found))):
+                return self._touch(change, found, "replaces-nodes")
+            case Update.FLEET_STOPPED | Update.FLEET_STOPPED_TO_REMOVE | Update.ALL_STOPPED:
+                return self._touch(change, found, "replaces-nodes")
+            case Update.REPLACE_NODES | Update.SUBNETS | Update.PLACEMENT_GROUP:
+                return self._touch(change, found, "replaces-nodes", "DRAIN", "TERMINATE")
+            case Update.RESIZE:
+                return self._resize(change, found)
+            case Update.STORAGE:
+                return self._mount(change, found)
+            case Update.GROW:
+                return self._grow(change, found)
+            case _:
+                return _never(change, found)
+
+    def _any_time(self, change: Change, found: Difference) -> Change:
+        if found.keys[-1].endswith("SecurityGroups"):
+            if found.keys[0] == "HeadNode" and len(self._old.head.interfaces) > 1:
+                return _impossible(change, "this would replace the head node, which has several network interfaces")
+            dropped = firewall.members(self._old).keys() - firewall.members(self._new).keys()
+            if dropped and found.keys[-1] == "SecurityGroups" and "SlurmQueues" in found.names:
+                # The cluster stops admitting the group that the running nodes are in, so they cannot drain.
+                return self._touch(change, found, "replaces-nodes", "TERMINATE")
+        later = "SlurmQueues" in found.names and _AT_LAUNCH.intersection(found.keys)
+        return replace(change, effect="next-launch") if later else change
+
+    def _loses_placement_group(self, group: ComputeGroup) -> bool:
+        """EC2 does not delete one that has instances."""
+        after = self._groups.get(group.key, group).placement
+        return bool(group.placement and group.placement.managed and not (after and after.managed))
+
+    def _resize(self, change: Change, found: Difference) -> Change:
+        going = {node for group in self._scope(found) for node in self._dropped_nodes(group, found)}
+        return self._touch(change, found, "ends-nodes", "TERMINATE", only=going) if going else change
+
+    def _dropped_nodes(self, group: ComputeGroup, found: Difference) -> Iterator[str]:
+        was, kept = group.slurm, self._groups.get(group.key)
+        static, dynamic = (kept.slurm.static_count, kept.slurm.dynamic_count) if kept else (0, 0)
+        fewer_static = found.keys[-1] == "MinCount" and found.new < found.old
+        if found.is_item or fewer_static:
+            yield from (f"{was.static_prefix}{number + 1}" for number in range(static, was.static_count))
+        if found.is_item or (not fewer_static and (found.keys[-1] == "MinCount" or found.new < found.old)):
+            yield from (f"{was.dynamic_prefix}{number + 1}" for number in range(dynamic, was.dynamic_count))
+
+    def _mount(self, change: Change, found: Difference) -> Change:
+        name = found.names["SharedStorage"]
+        items = [item for blueprint in (self._old, self._new) for item in blueprint.storage if item.name == name]
+        if any(item.mount_dir == HOME for item in items):
+            return _impossible(change, f"what is mounted at {HOME} cannot change")
+        if any(pool.max_count for pool in self._old.login_pools):
+            return _impossible(change, "running login nodes cannot follow", "first give each pool a Count of 0")
+        if found.old is None:
+            return self._touch(change, found, "replaces-nodes", "DRAIN", "TERMINATE")
+        # A draining job would lose what the head node stops serving, or the stack deletes.
+        stays = items[0].kind != "Ebs" and not (items[0].is_new and found.new is None)
+        effect: Effect = "removes-storage" if found.new is None else "replaces-nodes"
+        return self._touch(change, found, effect, *["DRAIN"] * stays, "TERMINATE")
+
+    def _grow(self, change: Change, found: Difference) -> Change:
+        item = next(item for item in self._old.storage if item.name == found.names["SharedStorage"])
+        if not item.disk:
+            return _impossible(change, "the cluster did not make this volume", "put it back")
+        if found.new < (item.disk.size or found.old):
+            return _impossible(change, "EBS cannot shrink a volume", "put it back")
+        if item.spec.ebs_settings.raid:
+            return _impossible(change, "Muster cannot grow a RAID set", "put it back")
+        return change
+
+    def _scope(self, found: Difference) -> list[ComputeGroup]:
+        """The running compute resources that a key holds for."""
+        queue, resource = found.names.get("SlurmQueues"), found.names.get("ComputeResources")
+        return [it for it in self._old.compute_groups if queue in (None, it.queue) and resource in (None, it.name)]
+
+    def _touch(
+        self, change: Change, found: Difference, effect: Effect, *strategies: str, only: set[str] | None = None
+    ) -> Change:
+        """For a change that needs its queues stopped, or else one of these strategies."""
+        groups = self._scope(found)
+        prefixes = {prefix for it in groups for prefix in (it.slurm.static_prefix, it.slurm.dynamic_prefix)}
+        nodes = {
+            name: node
+            for name, node in self._status.nodes.items()
+            if name.rstrip("0123456789") in prefixes and (only is None or name in only)
+        }
+        change = replace(change, effect=effect, groups=tuple(group.key for group in groups), nodes=tuple(nodes))
+        stopped = {name for name, queue in self._status.queues.items() if queue.state == "stopped"}
+        running = list(dict.fromkeys(group.queue for group in groups if group.queue not in stopped))
+        if not running or self._force or self._strategy in strategies:
+            return change
+        chosen = "".join(f" --queue {queue}" for queue in running) if "SlurmQueues" in found.names else ""
+        otherwise = f", or set QueueUpdateStrategy to {' or '.join(strategies)}" if strategies else ""
+        refusal = f"{', '.join(running)} must be stopped for this"
+        return replace(change, refusal=refusal, fix=f"`muster stop {self._new.name}{chosen}`{otherwise}")
+
+
+def _never(change: Change, found: Difference) -> Change:
+    if name := found.names.get("SharedStorage"):
+        fix = f"put it back; or, to start empty, give it a new Name and add --delete-storage {name}"
+        return _impossible(change, f"this cannot change on the existing storage {name}", fix)
+    if found.keys[0] in ("HeadNode", "Image", "Imds"):
+        return _impossible(change, "this would take a new head node, and Muster never replaces one")
+    return _impossible(change, "this is fixed when a cluster is made")
+
+
+def _impossible(change: Change, refusal: str, fix: str = _ANEW) -> Change:
+    return replace(change, effect="impossible", refusal=refusal, fix=fix)

@@ -1,0 +1,136 @@
+"""Updating a cluster. One change set does it all, so there is nothing for a killed `up` to leave half done."""
+
+import json
+import time
+
+from muster.agent import tags
+from muster.agent.fleet.status import STATUS_KEY, Status
+from muster.agent.manifest import codec
+from muster.agent.manifest.launch import HEAD_RESOURCE, REPORT_KEY, Report, Revision
+from muster.aws.account import Account
+from muster.aws.bucket import Bucket
+from muster.aws.instances import instances_of
+from muster.aws.stacks import NESTED, Event, Stacks, polling
+from muster.errors import MusterError
+from muster.operations import clusters
+from muster.operations.clusters import Cluster, Progress
+from muster.operations.plan import Deployed, Plan
+from muster.targets import BUCKET_PARAMETER, cluster_prefix, inventory
+from muster.targets.slurm import revision
+
+_REPORT_SECONDS = 300
+"""The head node looks at the stack every few seconds, and may then have a large file system to grow."""
+
+
+def look_at(account: Account, cluster: Cluster) -> Deployed:
+    stacks, stack, bucket = Stacks(account), cluster.stack, cluster.bucket(account)
+    template = stacks.template(stack)
+    key = revision.release_of(template)["manifest"]["key"]
+    if not (manifest := bucket.get(key)):
+        raise MusterError(
+            f"{stack.name} cannot be compared with the file, since s3://{bucket.name}/{key} is gone",
+            fix="restore that object, or make a new cluster",
+        )
+    status = bucket.get(f"{cluster_prefix(stack.name)}/{STATUS_KEY}")
+    return Deployed(
+        template=template,
+        manifest=json.loads(manifest),
+        stack_id=stack.id,
+        physical_ids=stacks.resources(stack),
+        status=codec.loads(Status, status.decode()) if status else Status(),
+    )
+
+
+def submit(account: Account, plan: Plan, progress: Progress) -> None:
+    bundle, stacks, name = plan.bundle, Stacks(account), plan.bundle.cluster
+    if not any(it.role == tags.HEAD_ROLE and it.state == "running" for it in instances_of(account, name)):
+        raise MusterError(f"the head node of {name} is not running, and an update needs it", fix="start it")
+    bucket = Bucket(account, bundle.bucket)
+    progress(f"Uploading to s3://{bucket.name}", 0)
+    bucket.put({artifact.key: artifact.body for artifact in bundle.artifacts})
+    progress("Submitting a change set", 0)
+    url = bucket.url(bundle.artifacts[0].key)
+    proposal = stacks.propose(name, "UPDATE", url, {BUCKET_PARAMETER: bucket.name}, bundle.tags)
+    # Any update from here on makes CloudFormation discard the change set, so this look is not overtaken.
+    deployed = stacks.template(clusters.require(account, name).stack)
+    guarded = {HEAD_RESOURCE, *(resource for item in inventory.read(deployed) for resource in item.resources)}
+    foreseen = {step.resource for step in plan.steps if step.action in ("remove", "replace")}
+    try:
+        if revision.revision_id(deployed) != plan.base:
+            raise MusterError(f"{name} has been updated since this plan was made", fix="run the command again")
+        if surprises := sorted(guarded.intersection(proposal.endangered) - foreseen):
+            raise MusterError(
+                f"CloudFormation might replace {', '.join(surprises)}, which the plan did not foresee",
+                fix="nothing was changed; try the changes one at a time",
+            )
+    except MusterError:
+        stacks.discard(proposal)
+        raise
+    stacks.execute(proposal)
+
+
+def await_end(account: Account, name: str, progress: Progress) -> None:
+    """Follow the latest update until the stack and the head node are both at rest."""
+    stacks, cluster = Stacks(account), clusters.require(account, name)
+    history = stacks.events(cluster.stack.id)
+    start = max(at for at, it in enumerate(history) if it.of_stack and it.status == "UPDATE_IN_PROGRESS")
+    seen: list[Event] = []
+    for events in clusters.follow(account, cluster.stack.id, history[start].id):
+        seen += events
+        progress(_activity(seen), 0)
+    outcome = next(event for event in reversed(seen) if event.of_stack)
+    trial = next((it.resource for it in seen if Revision.id_of(it.resource) and it.status.startswith("CREATE")), "")
+    tried = Revision.id_of(trial)
+    if outcome.status == "UPDATE_COMPLETE":
+        report = _report(cluster.bucket(account), name, tried, progress)
+        if not report or report.cause:
+            message = f"{name} is updated, but {report.cause if report else 'its head node has not finished'}"
+            raise MusterError(message, details=report.log if report else "", fix=f"see `muster status {name}`")
+        return
+    cause = _first_failure(stacks, seen)
+    unanswered = cause and cause.resource == trial and "timed out" in cause.reason
+    report = _report(cluster.bucket(account), name, tried, progress) if tried and not unanswered else None
+    if report and report.cause:
+        why, details = report.cause, report.log
+    elif cause:
+        why = "the head node did not answer" if unanswered else f"{cause.resource} ({cause.kind}) failed"
+        details = cause.reason
+    else:
+        why, details = "it was cancelled", ""
+    if outcome.status != "UPDATE_ROLLBACK_COMPLETE":
+        raise stuck(name, outcome.status, f"{why}\n{details}")
+    raise MusterError(f"the update of {name} failed and was rolled back: {why}", details=details)
+
+
+def stuck(name: str, status: str, details: str = "") -> MusterError:
+    fix = f"remove the cause, then run `aws cloudformation continue-update-rollback --stack-name {name}`"
+    return MusterError(f"the stack of {name} is in the state {status}", details=details, fix=fix)
+
+
+def _activity(seen: list[Event]) -> str:
+    if any(event.of_stack and "ROLLBACK" in event.status for event in seen):
+        return "Rolling back"
+    if any(event.of_stack for event in seen):
+        return "Removing what is no longer needed"
+    return "Updating the head node" if any(Revision.id_of(it.resource) for it in seen) else "Updating the stack"
+
+
+def _first_failure(stacks: Stacks, events: list[Event]) -> Event | None:
+    failed = (it for it in events if it.status in ("CREATE_FAILED", "UPDATE_FAILED") and not it.of_stack)
+    cause = next((event for event in failed if "cancelled" not in event.reason), None)
+    if cause and cause.kind == NESTED and cause.physical_id:
+        inner = stacks.events(cause.physical_id)
+        starts = (at for at, it in enumerate(inner) if it.of_stack and it.status == "UPDATE_IN_PROGRESS")
+        return _first_failure(stacks, inner[max(starts, default=0) :]) or cause
+    return cause
+
+
+def _report(bucket: Bucket, name: str, revision_id: str, progress: Progress) -> Report | None:
+    began, looks = time.monotonic(), polling()
+    while time.monotonic() - began < _REPORT_SECONDS:
+        next(looks)
+        found = bucket.get(f"{cluster_prefix(name)}/{REPORT_KEY}")
+        if found and (report := codec.loads(Report, found.decode())).revision == revision_id:
+            return report
+        progress("Waiting for the head node", 0)
+    return None

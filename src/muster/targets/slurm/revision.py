@@ -1,0 +1,80 @@
+"""A bundle made fit to take the place of a deployed one.
+
+An update has three parts, in this order, so that whatever fails leaves something that can be undone:
+
+1. CloudFormation changes all that it can change back.
+2. A wait condition of the update's own has the head node try the new release.
+3. EBS volumes are modified, which cannot be undone. A last resource then tells the head node that the update stands.
+"""
+
+import copy
+import hashlib
+from collections.abc import Mapping
+from dataclasses import asdict
+
+import msgspec
+
+from muster.agent.manifest.launch import HEAD_RESOURCE, Revision
+from muster.targets.bundle import TEMPLATE, Artifact, Bundle
+from muster.targets.pieces.template import Json, ref
+from muster.targets.replacement import references
+
+_BUILT = "MusterBuilt"
+_WAIT, _HANDLE = "AWS::CloudFormation::WaitCondition", "AWS::CloudFormation::WaitConditionHandle"
+_VOLUME = "AWS::EC2::Volume"
+_PINNED = {
+    "AWS::EC2::Instance": ("LaunchTemplate",),
+    # A wait condition cannot be updated.
+    _WAIT: ("Handle", "Timeout"),
+    # These follow from the order of the queues, and a new subnet would replace them.
+    "AWS::FSx::FileSystem": ("SubnetIds",),
+    "AWS::EFS::MountTarget": ("SubnetId",),
+}
+
+
+def fingerprint(template: Json) -> str:
+    """The same for a template as it was built, and as `revise` leaves it."""
+    built = hashlib.sha256(msgspec.json.encode(template, order="sorted")).hexdigest()
+    return str(template["Metadata"].get(_BUILT, built))
+
+
+def release_of(template: Json) -> Json:
+    return dict(template["Resources"][HEAD_RESOURCE]["Metadata"]["Muster"])
+
+
+def revision_id(template: Json) -> str:
+    """Empty for a cluster that has never been updated."""
+    return str(release_of(template).get("revision", {}).get("id", ""))
+
+
+def revise(bundle: Bundle, deployed: Json, physical_ids: Mapping[str, str], revision: Revision) -> Bundle:
+    template, before = copy.deepcopy(bundle.template), deployed["Resources"]
+    template["Metadata"][_BUILT] = fingerprint(bundle.template)
+    resources = template["Resources"]
+    kept = [name for name in resources if name in before and before[name]["Type"] == resources[name]["Type"]]
+    for name in kept:
+        for key in _PINNED.get(before[name]["Type"], ()):
+            resources[name]["Properties"][key] = before[name]["Properties"][key]
+    resources["HeadNodeLaunchTemplate"] = before["HeadNodeLaunchTemplate"]
+
+    volumes = [name for name in kept if before[name]["Type"] == _VOLUME]
+    modified = [name for name in volumes if before[name]["Properties"] != resources[name]["Properties"]]
+    signal, release = f"{revision.trial}Signal", resources[HEAD_RESOURCE]["Metadata"]["Muster"]
+    release["revision"] = asdict(revision) | {"signal_url": ref(signal)}
+    for name in modified:
+        # The head node comes before them, so it cannot refer to them.
+        release["values"][name] = physical_ids[name]
+        resources[name]["DependsOn"] = [revision.trial]
+    late = [name for name in resources if name in modified or set(modified).intersection(references(resources[name]))]
+    timeout = str(bundle.blueprint.spec.dev_settings.timeouts.head_node_bootstrap_timeout)
+    resources[revision.trial] = {
+        "Type": _WAIT,
+        "DependsOn": [name for name in resources if name not in late],
+        "Properties": {"Handle": ref(signal), "Timeout": timeout},
+    }
+    resources[signal] = {"Type": _HANDLE}
+    resources[revision.seal] = {"Type": _HANDLE, "DependsOn": [revision.trial, *late]}
+    # As it will be read back, with lists for tuples.
+    template = msgspec.json.decode(msgspec.json.encode(template))
+    artifacts = (Artifact.of_template(bundle.cluster, TEMPLATE, template), *bundle.artifacts[1:])
+    return msgspec.structs.replace(bundle, template=template, artifacts=artifacts)
