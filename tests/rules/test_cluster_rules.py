@@ -5,10 +5,10 @@ from muster.facts import Facts
 from muster.findings import format_path
 from muster.rules import all_rules, find_rules, run_rules
 from muster.rules.tags import _MOST_TAGS
-from tests.blueprint.sample import blueprint, spell_out
+from tests.blueprint.sample import SUBNET_A, blueprint, spell_out
 from tests.rules import test_slurm_rules, test_storage_rules
 from tests.rules.cases import compute, existing, file, network
-from tests.rules.cases.table import Given
+from tests.rules.cases.table import Given, online, security_group
 
 CASES = [*file.CASES, *compute.CASES, *network.CASES, *existing.CASES]
 each_case = pytest.mark.parametrize("case", CASES, ids=lambda case: case.rule)
@@ -75,3 +75,13 @@ def test_the_room_for_tags_leaves_enough_for_musters_own():
 def test_chef_attributes_are_a_json_object(text, is_refused):
     findings = judge(Given(f"DevSettings.Cookbook.ExtraChefAttributes: '{text}'")).findings
     assert ("embedded-json" in [finding.rule for finding in findings]) == is_refused
+
+
+@pytest.mark.parametrize(("vpc", "is_refused"), [("vpc-1", False), ("vpc-2", True)])
+def test_lambda_functions_are_in_one_vpc_though_nodes_share_their_subnet(vpc, is_refused):
+    lambdas = f"{{SubnetIds: [{SUBNET_A}], SecurityGroupIds: [sg-12345678]}}"
+    given = online(
+        f"DeploymentSettings.LambdaFunctionsVpcConfig: {lambdas}",
+        security_groups=security_group("sg-12345678", vpc=vpc),
+    )
+    assert ("one-vpc" in [finding.rule for finding in judge(given).findings]) == is_refused

@@ -61,6 +61,8 @@ def one_way_to_name_scripts(blueprint: Blueprint) -> Iterator[Finding]:
             yield warning((*path, "Args"), "Args beside Sequence reach no script", fix="move Args under their step")
         elif action.args and action.script is None:
             yield error((*path, "Script"), "there are Args but no script", fix="add Script, or remove the action")
+        elif action.script is None and not action.sequence:
+            yield warning(path, f"{path[-1]} has no script", fix="add Script, or remove the action")
 
 
 def _actions(blueprint: Blueprint) -> Iterator[tuple[Action, KeyPath]]:

@@ -14,21 +14,20 @@ _RESERVED_ADDRESSES = 5
 
 @rule("one-vpc", aliases=["SubnetsValidator", "LambdaFunctionsVpcConfigValidator"])
 def everything_is_in_one_vpc(blueprint: Blueprint, facts: Facts, named: References) -> Iterator[Finding]:
-    """Every subnet and security group is in the head node's VPC."""
-    found = [
-        (each, path)
-        for table, answers in (("subnets", facts.subnets), ("security_groups", facts.security_groups))
-        for id, path in named.get(table, {}).items()
-        if (each := answers.get(id))
-    ]
-    # ParallelCluster's Lambda functions need only agree among themselves.
-    lambdas = [(each, path) for each, path in found if path[0] == "DeploymentSettings"]
-    for each, path in found:
-        vpc, whose = blueprint.vpc_id, "the head node"
-        if path[0] == "DeploymentSettings":
-            vpc, whose = lambdas[0][0].vpc, lambdas[0][0].id
-        if vpc and each.vpc != vpc:
-            yield error(path, f"{each.id} is in {each.vpc}, but {whose} is in {vpc}", fix=f"use one in {vpc}")
+    """Every subnet and security group is in the head node's VPC.
+
+    Those of ParallelCluster's Lambda functions need only agree among themselves.
+    """
+    known = facts.subnets | facts.security_groups
+    for id, path in (named.get("subnets", {}) | named.get("security_groups", {})).items():
+        if (each := known.get(id)) and blueprint.vpc_id not in (None, each.vpc) and path[0] != "DeploymentSettings":
+            message = f"{id} is in {each.vpc}, but the head node is in {blueprint.vpc_id}"
+            yield error(path, message, fix=f"use one in {blueprint.vpc_id}")
+    if lambdas := blueprint.spec.deployment_settings.lambda_functions_vpc_config:
+        vpcs = sorted({each.vpc for id in lambdas.subnet_ids + lambdas.security_group_ids if (each := known.get(id))})
+        if len(vpcs) > 1:
+            message = f"these subnets and security groups are in {' and '.join(vpcs)}"
+            yield error(("DeploymentSettings", "LambdaFunctionsVpcConfig"), message, fix="keep to one VPC")
 
 
 @rule("vpc-dns", aliases=["SubnetsValidator"])

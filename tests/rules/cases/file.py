@@ -97,6 +97,7 @@ CASES = [
         f"{START}: {{Args: [a], Sequence: [Script: {WEB}]}}",
         f"{START}.Sequence: [Script: {WEB}]",
     ),
+    warning("script-or-sequence", START, f"{START}: {{}}"),
     error("script-or-sequence", "Q.CustomActions.OnNodeStart.Script", "Q.CustomActions.OnNodeStart.Args: [a]"),
     error(
         "own-role",
