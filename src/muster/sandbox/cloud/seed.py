@@ -1,6 +1,8 @@
 """Make what a cluster file names (subnets, keys, images, roles) exist under the same ids, so that it runs unedited."""
 
+import hashlib
 import json
+import re
 from collections import Counter
 from collections.abc import Callable
 from typing import Any
@@ -12,7 +14,7 @@ from moto.ec2.models.instance_types import INSTANCE_TYPE_OFFERINGS
 
 from muster.facts import SYSTEMS
 from muster.facts.systems import IMAGE_RELEASE
-from muster.sandbox.cloud.calls import Json, backend
+from muster.sandbox.cloud.calls import Json, backend, tag_map
 from muster.sandbox.cloud.instances import Instances
 
 _AMAZON = "137112412989"
@@ -62,11 +64,13 @@ class Seeder:
                 if (key := (wishes.region, table, name)) not in self._made:
                     make(wishes, name)
                     self._made.add(key)
-        system = SYSTEMS[wishes.system]
-        official = system.image_pattern(wishes.architecture).replace("3.*", IMAGE_RELEASE).replace("*", " sandbox")
-        self._image(wishes, f"ami-{sum(official.encode()):05x}{list(SYSTEMS).index(system.name):012x}", official)
+        filters = wishes.cluster.get("DevSettings", {}).get("AmiSearchFilters", {})
+        pattern = SYSTEMS[wishes.system].image_pattern(wishes.architecture, filters.get("NamePrefix", ""))
+        title = pattern.replace("3.*", IMAGE_RELEASE).replace("*", " sandbox")
+        name = f"ami-{hashlib.sha256(repr((title, filters)).encode()).hexdigest()[:17]}"
+        self._image(wishes, name, title, re.split("[, ]", filters.get("Owner", "amazon"))[0], filters.get("Tags"))
         for name in wishes.names.get("images", ()):
-            self._image(wishes, name, name)
+            self._image(wishes, name, name, "self", None)
 
     def vpc(self, region: str) -> Any:
         """Each region has one, so that all instances fit on one bridge."""
@@ -108,7 +112,7 @@ class Seeder:
             place = {"vpcid": self.vpc(wishes.region).id, "vpcregion": wishes.region}
             backend("route53", wishes.region).create_hosted_zone("site.internal.", True, name, **place)
 
-    def _image(self, wishes: Wishes, name: str, title: str) -> None:
+    def _image(self, wishes: Wishes, name: str, title: str, owner: str, tags: list[Json] | None) -> None:
         ec2, system = backend("ec2", wishes.region), SYSTEMS[wishes.system]
         built = {"parallelcluster:os": system.name, "parallelcluster:version": IMAGE_RELEASE}
         ec2.amis[name] = Ami(
@@ -120,10 +124,10 @@ class Seeder:
             root_device_type="ebs",
             root_device_name=system.root_device,
             region_name=f"{wishes.region}a",
-            tags=built | {"parallelcluster:build_status": "available"},
-            owner_id=None if name == title else _AMAZON,
-            owner_alias=None if name == title else "amazon",
-            public=name != title,
+            tags=built | {"parallelcluster:build_status": "available"} | tag_map(tags),
+            owner_id={"self": None, "amazon": _AMAZON}.get(owner, owner),
+            owner_alias="amazon" if owner == "amazon" else None,
+            public=owner != "self",
         )
         self._instances.default_users[name] = system.default_user
 
@@ -159,7 +163,8 @@ def _policy(wishes: Wishes, arn: str) -> None:
         document = json.loads(aws_managed_policies_data).get(name, {}).get("Document", document)
     if arn not in iam.managed_policies:
         policy = iam.create_policy("", path, _ANYTHING, f"{name}-{len(iam.managed_policies)}", [])
-        policy.document = json.dumps(document)
+        policy.document, policy.name = json.dumps(document), name
+        _, policy.partition, _, _, policy.account_id, _ = arn.split(":", 5)
         iam.managed_policies[arn] = policy
 
 
@@ -167,7 +172,10 @@ def _role(wishes: Wishes, arn: str) -> None:
     iam, (path, name) = backend("iam", wishes.region), _path_and_name(arn)
     if name not in {role.name for role in iam.roles.values()}:
         trust = json.dumps({"Version": "2012-10-17", "Statement": [_TRUST]})
-        iam.create_role(name, trust, path, None, "", [], None).put_policy("assumed", _ANYTHING)
+        role = iam.create_role(name, trust, path, None, "", [], None)
+        role.put_policy("assumed", _ANYTHING)
+        # The head node may pass the role under the ARN that the file gives, in whichever account that is.
+        role.account_id = arn.split(":")[4]
 
 
 def _instance_profile(wishes: Wishes, arn: str) -> None:
