@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 HOME = "/home"
+LOCAL_HOMES = "/local/home"
 NFS_OPTIONS = "hard,_netdev,noatime"
 EFS_OPTIONS = "_netdev,noresvport"
 MAPPED_DISKS = tuple(f"/dev/xvdb{letter}" for letter in "abcdefghijklmnopqrstuvwx")

@@ -10,8 +10,9 @@ from muster.agent import layout
 from muster.agent.boot.node import Node
 from muster.agent.boot.storage import mounts
 from muster.agent.boot.system import BootError, directory, write
+from muster.agent.manifest.storage import LOCAL_HOMES
 
-_LOCAL = Path("/local/home")
+_LOCAL = Path(LOCAL_HOMES)
 _KEYS = layout.SHARED / "muster/user-keys"
 _AUTHORIZED = "authorized_keys"
 

@@ -9,8 +9,7 @@ from muster.targets.slurm.storage import access, fate, naming
 
 _PORTS = (988, 1023)
 """Lustre needs 988 and 1018 to 1023. One range takes half as many of a group's 60 rules."""
-_VERSION = "2.12"
-"""FSx's default for most deployment types is 2.10, which has no repository associations."""
+_OLD_CLIENTS = ("alinux2", "centos7")
 
 
 def add(draft: Draft, item: Storage) -> tuple[Value, Value]:
@@ -24,7 +23,7 @@ def add(draft: Draft, item: Storage) -> tuple[Value, Value]:
         access.admit(draft, f"{stem}To{own.removesuffix('SecurityGroup')}", ref(own), group, _PORTS)
     properties = {
         "FileSystemType": "LUSTRE",
-        "FileSystemTypeVersion": None if settings.backup_id else _VERSION,
+        "FileSystemTypeVersion": None if settings.backup_id else _version(draft),
         "BackupId": settings.backup_id,
         "StorageCapacity": settings.storage_capacity,
         "StorageType": settings.storage_type,
@@ -43,6 +42,11 @@ def add(draft: Draft, item: Storage) -> tuple[Value, Value]:
         draft.before_boot.append(name)
     server = join(system, {"Fn::Sub": ".fsx.${AWS::Region}.${AWS::URLSuffix}"})
     return server, attribute(logical_id, "LustreMountName")
+
+
+def _version(draft: Draft) -> str:
+    """FSx recommends 2.15. Its default for most deployment types is 2.10, which has no repository associations."""
+    return "2.12" if draft.blueprint.spec.image.os in _OLD_CLIENTS else "2.15"
 
 
 def _configuration(item: Storage) -> Json:
