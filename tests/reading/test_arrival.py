@@ -323,6 +323,19 @@ def storage(count, kind, settings=""):
     [
         (changed("alinux2023", "alinux2"), "Image.Os"),
         (storage(6, "Ebs"), "SharedStorage[5]"),
+        (
+            storage(1, "FsxLustre", "StorageCapacity: 1200, CopyTagsToBackups: false"),
+            "SharedStorage[0].FsxLustreSettings.CopyTagsToBackups",
+        ),
+        (SOUND + "        - {Name: default, InstanceType: c5.large}\n", f"{QUEUE}.ComputeResources[1].Name"),
+        (changed("HeadNode:\n", "HeadNode:\n  Dcv: {Port: 8444}\n"), "HeadNode.Dcv"),
+        (
+            changed(
+                "    SubnetId:",
+                "    SecurityGroups: [sg-11111111]\n    AdditionalSecurityGroups: [sg-22222222]\n    SubnetId:",
+            ),
+            "HeadNode.Networking.AdditionalSecurityGroups",
+        ),
         (storage(2, "Efs"), "SharedStorage[1]"),
         (storage(1, "Ebs", "Size: 20000"), "SharedStorage[0].EbsSettings.Size"),
         (storage(1, "Ebs", "Size: 125, VolumeType: st1"), "SharedStorage[0].EbsSettings.Size"),
@@ -335,7 +348,7 @@ def storage(count, kind, settings=""):
         (changed("c5.large", "c5n.18xlarge\n          Efa: {Enabled: true}"), f"{RESOURCE}.Efa.Enabled"),
         (in_queue("CustomSlurmSettings: {OverSubscribe: FORCE}"), f"{QUEUE}.CustomSlurmSettings.OverSubscribe"),
     ],
-    ids=range(10),
+    ids=range(14),
 )
 def test_the_peers_own_caps_matter_only_when_asked(check, content, path):
     assert not check(content).failed

@@ -140,6 +140,11 @@ CASES = {
         (store("Efs", f"FileSystemId: {FS}, DeletionPolicy: Delete"), "error DeletionPolicy"),
         (fsx(f"FileSystemId: {FS}"), "error StorageCapacity"),
         (fsx("BackupId: backup-01234567"), "error StorageCapacity"),
+        (
+            "S: {Name: a, StorageType: FsxLustre, MountDir: /a};"
+            "S.FsxLustreSettings: {BackupId: backup-01234567, AutoImportPolicy: NEW}",
+            "error AutoImportPolicy",
+        ),
         (volume(f"VolumeId: {VOLUME}, Size: 100"), "warning Size"),
         (volume(f"VolumeId: {VOLUME}, Raid: {{Type: 0}}"), "error Raid"),
     ),

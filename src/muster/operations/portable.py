@@ -41,15 +41,13 @@ def _dropped(blueprint: Blueprint) -> Iterator[_Refusal]:
 
 
 def _counts(blueprint: Blueprint) -> Iterator[_Refusal]:
-    queues, slurm = ("Scheduling", "SlurmQueues"), blueprint.spec.scheduling.slurm_settings
+    queues = ("Scheduling", "SlurmQueues")
     if (count := len(blueprint.compute_groups)) > 50:
         yield queues, f"{count} compute resources", "keep at most 50, in at most 50 queues"
     if (count := len(blueprint.login_pools)) > 10:
         yield ("LoginNodes", "Pools"), f"{count} login pools", "keep at most 10"
     if (count := max((len(group.tags) for group in blueprint.compute_groups), default=0)) > 40:
         yield ("Tags",), f"{count} tags on a node", "keep at most 40"
-    if len(blueprint.name) > 40 and (slurm.database or slurm.external_slurmdbd):
-        yield (), "a cluster name of over 40 characters with accounting", "pass a shorter --name"
     needed = min(16, 0.6 + sum(group.max_count for group in blueprint.compute_groups) / 25)
     for head in blueprint.head.hardware:
         if head.memory_mib / 1024 < needed:
@@ -57,6 +55,12 @@ def _counts(blueprint: Blueprint) -> Iterator[_Refusal]:
 
 
 def _nodes(blueprint: Blueprint) -> Iterator[_Refusal]:
+    for nodes in blueprint.groups:
+        if nodes.name == "default":
+            yield (*nodes.path, "Name"), "the name default", "use another"
+        if nodes.security_groups and nodes.additional_security_groups:
+            path = (*nodes.section_path, "Networking", "AdditionalSecurityGroups")
+            yield path, "AdditionalSecurityGroups beside SecurityGroups", "list them all under SecurityGroups"
     for queue in blueprint.queues:
         for group in queue.groups:
             if len(queue.subnets) > 1 and not group.flexible:
@@ -94,6 +98,9 @@ def _storage(blueprint: Blueprint) -> Iterator[_Refusal]:
             yield (*storage.path, "Name"), f"the name {storage.name}", "use another, of at most 30 characters"
         if (storage.spec.efs_settings.provisioned_throughput or 0) > 1024:
             yield (*storage.settings_path, "ProvisionedThroughput"), "over 1024 MiB/s", "give at most 1024"
+        lustre = storage.spec.fsx_lustre_settings
+        if lustre.copy_tags_to_backups is False and not lustre.automatic_backup_retention_days:
+            yield (*storage.settings_path, "CopyTagsToBackups"), "CopyTagsToBackups with no backups", "remove it"
         if storage.kind == "FsxLustre" and storage.is_new and len(subnets) > 1:
             yield (
                 storage.path,

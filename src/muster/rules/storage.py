@@ -18,7 +18,7 @@ _FOR_EXISTING = {"EncryptionInTransit", "IamAuthorization", "AccessPointId"}
 """Settings of the mount, not of the storage."""
 _FIXED_BY_A_BACKUP = {
     *("DeploymentType", "StorageCapacity", "PerUnitStorageThroughput", "KmsKeyId"),
-    *("ImportPath", "ExportPath", "ImportedFileChunkSize"),
+    *("ImportPath", "ExportPath", "ImportedFileChunkSize", "AutoImportPolicy"),
 }
 
 

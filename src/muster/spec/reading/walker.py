@@ -9,6 +9,7 @@ from muster.document.characters import shown
 from muster.document.tree import finding_at
 from muster.findings import Finding, KeyPath, Level
 from muster.spec.cluster import Cluster
+from muster.spec.head_node import Dcv
 from muster.spec.keys import Section
 from muster.spec.reading import mismatch, pasted, portability, strays
 from muster.spec.reading.mismatch import name_of
@@ -123,6 +124,8 @@ class _Walk:
                 values[key.attribute] = self.entry(entry, key, (*path, name))
             elif key.required:
                 values[key.attribute] = self.missing(key, (*path, name), where)
+        if self.portable and section is Dcv and "Enabled" not in entries:
+            self.report(where, path, "not-portable", "ParallelCluster 3.16 fails on Dcv without Enabled", "add Enabled")
         return section(**values)
 
     def override(self, path: KeyPath, key: Key) -> Entry | None:
