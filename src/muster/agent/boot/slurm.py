@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 import socket
 from pathlib import Path
 
@@ -52,10 +53,9 @@ def _listens(port: int) -> bool:
 def _last_words(log: Path, service: str) -> bool:
     """Raise if a daemon has given up. One that cannot read its configuration says so before it opens its log."""
     said = services.journal(service) or tail(log)
-    if fatal := [line for line in said.splitlines() if "fatal:" in line]:
-        errors = [line for line in said.splitlines() if "error:" in line and "more than once" not in line]
-        cause = "; ".join(line.partition(": ")[2] for line in (*errors[:1], fatal[-1]))
-        raise BootError(f"{service} stopped: {cause}", said)
+    # The errors that lead up to a fatal one say more than it does.
+    if found := re.search(r"(?:(error: .*)\n(?:.*error: .*\n)*.*)?(fatal: .*)", said):
+        raise BootError(f"{service} stopped: {'; '.join(filter(None, found.groups()))}", said)
     return False
 
 

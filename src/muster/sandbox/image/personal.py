@@ -47,6 +47,7 @@ def write(root: Path, identity: Identity, *, several_users: bool) -> None:
     users = {identity.user: _DEFAULT_UID * scale, "root": 0} | {n: i * scale for n, i in _SYSTEM_ACCOUNTS.items()}
     groups = users | {name: gid * scale for name, gid in _SYSTEM_GROUPS.items()}
     homes = {"root": "/root:/bin/bash", identity.user: f"/home/{identity.user}:/bin/bash"}
+    homes["slurm"] = "/home/slurm:/bin/bash"
     as_root = {} if several_users else {"OMPI_ALLOW_RUN_AS_ROOT": "1", "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM": "1"}
     home = root / "home" / identity.user
     shutil.copytree(root / "etc/skel", home)
@@ -73,5 +74,7 @@ def write(root: Path, identity: Identity, *, several_users: bool) -> None:
         (root / name).chmod(mode)
     for path in (home, *home.rglob("*")):
         os.chown(path, users[identity.user], users[identity.user])
+    (root / "home/slurm").mkdir()
+    os.chown(root / "home/slurm", users["slurm"], users["slurm"])
     for name in ("etc/munge", "var/lib/munge", "var/log/munge"):
         os.chown(root / name, users["munge"], users["munge"])
