@@ -20,8 +20,14 @@ def test_every_file_that_passes_check_builds(built):
     assert refused == {}
 
 
-def test_a_real_slurmctld_loads_each_slurm_conf(built, tmp_path):
-    distinct = {bundle.slurm_files["slurm.conf"]: bundle for _, bundle in built.values()}
+@pytest.mark.parametrize("huge", [False, pytest.param(True, marks=pytest.mark.slow)])
+def test_a_real_slurmctld_loads_each_slurm_conf(built, tmp_path, huge):
+    distinct = {
+        bundle.slurm_files["slurm.conf"]: bundle
+        for checked, bundle in built.values()
+        if (sum(group.max_count for group in checked.blueprint.groups) > 50_000) == huge
+    }
+    assert distinct
     assert refused_by_slurmctld(distinct.values(), tmp_path) == []
 
 
