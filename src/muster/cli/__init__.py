@@ -18,6 +18,7 @@ COMMANDS = {
     "cost": "cost:cost",
     "up": "up:up",
     "status": "status:status",
+    "logs": "logs:logs",
     "run": "connect:run",
     "ssh": "connect:ssh",
     "down": "down:down",
@@ -62,11 +63,15 @@ class _Commands(click.Group):
 
 
 def _report(fault: MusterError) -> None:
-    click.echo(f"{click.style('error', fg='red', bold=True)}: {fault.message}", err=True)
+    from muster.cli.terminal import printable
+
+    # A fault may quote what a node or a script printed.
+    message = "\n".join(map(printable, fault.message.split("\n")))
+    click.echo(f"{click.style('error', fg='red', bold=True)}: {message}", err=True)
     for line in fault.details.splitlines():
-        click.echo(f"  {line}", err=True)
+        click.echo(f"  {printable(line)}", err=True)
     if fault.fix:
-        click.echo(f"  {click.style('fix', bold=True)}: {fault.fix}", err=True)
+        click.echo(f"  {click.style('fix', bold=True)}: {printable(fault.fix)}", err=True)
 
 
 @click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})

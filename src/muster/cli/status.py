@@ -1,90 +1,115 @@
 """`muster status`."""
 
+import json
+import sys
 import time
-from collections.abc import Iterable, Sequence
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import click
 import msgspec
 
 from muster.cli import findings, options
 from muster.cli.place import NoSandbox, Place, with_place
+from muster.cli.terminal import ago, printable, table
 
 if TYPE_CHECKING:
     from muster.agent.fleet.status import Status
-    from muster.operations.status import Detail
+    from muster.operations.status import Detail, Summary
 
 _MOST_NODES = 40
 _MOST_TROUBLE = 5
+_WATCH_SECONDS = 3
 
 
 @click.command()
 @click.argument("name", required=False)
+@click.option("--watch", "-w", is_flag=True, help="Keep showing it as it changes, until Ctrl-C.")
 @options.output_format
 @with_place
-def status(place: Place, name: str | None, output_format: str) -> None:
-    """List clusters, or show one cluster's queues, nodes and recent trouble.
+def status(place: Place, name: str | None, watch: bool, output_format: str) -> None:
+    """List clusters, or show one cluster's queues, nodes, jobs and recent trouble.
 
     \b
     Examples:
       muster status
+      muster status climate --watch
       muster status climate --format json
     """
+    redraw, last = watch and output_format == "text" and sys.stdout.isatty(), None
+    while True:
+        found = _look(place, name)
+        data = msgspec.to_builtins({"clusters": found} if isinstance(found, list) else found)
+        if redraw:
+            click.clear()
+        if redraw or _gist(data) != last:
+            if output_format == "json":
+                click.echo(json.dumps(data)) if watch else findings.print_json(data)
+            else:
+                click.echo("\n" if last and not redraw else "", nl=False)
+                _print_clusters(found) if isinstance(found, list) else _print_detail(found)
+        if not watch:
+            return
+        last = _gist(data)
+        time.sleep(_WATCH_SECONDS)
+
+
+def _look(place: Place, name: str | None) -> "Detail | list[Summary]":
     from muster.operations import status as operation
 
     if name:
-        detail = operation.detail(place.account(name), name)
-        findings.print_json(msgspec.to_builtins(detail)) if output_format == "json" else _print_detail(detail)
-        return
+        return operation.detail(place.account(name), name)
     try:
-        clusters = [summary for account in place.accounts() for summary in operation.summaries(account)]
+        return [summary for account in place.accounts() for summary in operation.summaries(account)]
     except NoSandbox:
-        clusters = []
-    if output_format == "json":
-        findings.print_json({"clusters": msgspec.to_builtins(clusters)})
-    elif clusters:
-        _table(("CLUSTER", "REGION", "STATE"), ((it.name, it.region, it.state) for it in clusters))
+        return []
+
+
+def _gist(data: dict[str, Any]) -> dict[str, Any]:
+    """A report that only renews its date is no change, though one that has grown stale is."""
+    return data | {"fleet": data["fleet"] | {"updated": None}} if data.get("fleet") else data
+
+
+def _print_clusters(clusters: "list[Summary]") -> None:
+    if clusters:
+        table(("CLUSTER", "REGION", "STATE"), ((it.name, it.region, it.state) for it in clusters))
     else:
         click.echo("There are no clusters.", err=True)
 
 
 def _print_detail(cluster: "Detail") -> None:
     state = click.style(cluster.state, fg={"ready": "green", "failed": "red"}.get(cluster.state, "yellow"), bold=True)
-    click.echo(f"{cluster.name} in {cluster.region}: {state}")
+    undone = ", after an update that was rolled back" * (cluster.stack_status == "UPDATE_ROLLBACK_COMPLETE")
+    click.echo(f"{cluster.name} in {cluster.region}: {state}{undone}")
     if cluster.failure:
-        click.echo(cluster.failure)
-    if head := cluster.head_node:
-        click.echo(f"head node: {head.id}, {head.type}, {head.state}, {head.public_address or head.private_address}")
+        click.echo(printable(cluster.failure))
+    head = cluster.head_node
+    about = (head.id, head.type, head.state, head.public_address or head.private_address) if head else ("none",)
+    click.echo(f"head node: {', '.join(about)}")
+    if cluster.login_instances:
+        click.echo(f"login instances: {len(cluster.login_instances)}")
     click.echo(f"compute instances: {len(cluster.compute_instances)}")
-    if cluster.fleet:
-        _print_fleet(cluster.fleet)
+    if fleet := cluster.fleet:
+        stale = click.style(", and it has been silent since", fg="red") * cluster.stale
+        click.echo(f"\nAs the head node reported {ago(fleet.updated)}{stale}:")
+        _print_fleet(fleet)
+    if cluster.state == "failed" or undone or cluster.stale or (fleet and (fleet.trouble or fleet.errors)):
+        click.secho(f"`muster why {cluster.name}` has causes and remedies.", dim=True)
 
 
 def _print_fleet(fleet: "Status") -> None:
-    click.echo(f"\nAs the head node reported {_ago(fleet.updated)}:")
     queues = (
         (name, it.state, it.instances, it.off, it.running_jobs, it.pending_jobs) for name, it in fleet.queues.items()
     )
-    _table(("QUEUE", "STATE", "NODES ON", "NODES OFF", "RUNNING JOBS", "WAITING JOBS"), queues)
+    table(("QUEUE", "STATE", "NODES ON", "NODES OFF", "RUNNING JOBS", "WAITING JOBS"), queues)
     if nodes := list(fleet.nodes.items()):
         click.echo()
         rows = ((name, it.state, it.instance, it.instance_type, it.reason) for name, it in nodes[:_MOST_NODES])
-        _table(("NODE", "STATE", "INSTANCE", "TYPE", "REASON"), rows)
+        table(("NODE", "STATE", "INSTANCE", "TYPE", "REASON"), rows)
         if len(nodes) > _MOST_NODES:
             click.echo(f"and {len(nodes) - _MOST_NODES} more; --format json lists them all")
-    for trouble in fleet.trouble[-_MOST_TROUBLE:]:
-        click.echo(f"{click.style(trouble.kind, fg='yellow')} in {trouble.group}, {_ago(trouble.at)}: {trouble.cause}")
+    if fleet.trouble or fleet.errors:
+        click.echo()
+    for it in fleet.trouble[-_MOST_TROUBLE:]:
+        click.echo(click.style(it.kind, fg="yellow") + printable(f" in {it.group}, {ago(it.at)}: {it.cause}"))
     for what, why in fleet.errors.items():
-        click.echo(f"{click.style('error', fg='red')}: {what}: {why}")
-
-
-def _ago(moment: float) -> str:
-    seconds = max(int(time.time() - moment), 0)
-    return f"{seconds} s ago" if seconds < 120 else f"{seconds // 60} min ago"
-
-
-def _table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
-    lines = [header, *([str(cell) for cell in row] for row in rows)]
-    widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
-    for line in lines:
-        click.secho("  ".join(map(str.ljust, line, widths)).rstrip(), bold=line is header)
+        click.echo(click.style("error", fg="red") + printable(f": {what}: {why}"))

@@ -15,7 +15,12 @@ _LOG_LINES = 15
 
 
 def first_cause(account: Account, stack_id: str, verb: str = "CREATE") -> Event | None:
-    failed = [event for event in Stacks(account).events(stack_id) if event.status == f"{verb}_FAILED"]
+    """In the stack's latest operation of that kind, such as `UPDATE` or `UPDATE_ROLLBACK`."""
+    events = Stacks(account).events(stack_id)
+    starts = (number for number, it in enumerate(events) if it.of_stack and it.status == f"{verb}_IN_PROGRESS")
+    # An update also creates and deletes.
+    ending = "_FAILED" if verb.startswith("UPDATE") else f"{verb}_FAILED"
+    failed = [event for event in events[max(starts, default=0) :] if event.status.endswith(ending)]
     cause = next((event for event in failed if not event.of_stack and "cancelled" not in event.reason), None)
     if cause and cause.kind == NESTED and cause.physical_id:
         return first_cause(account, cause.physical_id, verb) or cause
@@ -35,7 +40,7 @@ def explain(account: Account, name: str, stack_id: str, bucket: Bucket) -> Muste
     head = [
         it.physical_id for it in Stacks(account).events(stack_id) if it.resource == HEAD_RESOURCE and it.physical_id
     ]
-    log = _last_lines(instances.console(account, head[-1])) if head else ""
+    log = last_lines(instances.console(account, head[-1])) if head else ""
     if signalled := re.search(r"failed message: '(.*)' for uniqueId", cause.reason, re.DOTALL):
         return MusterError(f"the head node of {name} failed to boot: {signalled[1]}", details=log)
     return MusterError(
@@ -46,7 +51,7 @@ def explain(account: Account, name: str, stack_id: str, bucket: Bucket) -> Muste
     )
 
 
-def _last_lines(console: str) -> str:
+def last_lines(console: str) -> str:
     """Up to the agent's last words, since the rest is the system's own chatter."""
     lines = console.splitlines()
     end = max((number for number, line in enumerate(lines, 1) if "muster: " in line), default=len(lines))

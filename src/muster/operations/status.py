@@ -1,8 +1,11 @@
 """How clusters are doing."""
 
+import time
+
 import msgspec
 
 from muster.agent import tags
+from muster.agent.fleet import timing
 from muster.agent.fleet.status import STATUS_KEY, Status
 from muster.agent.manifest import codec
 from muster.aws.account import Account
@@ -10,12 +13,18 @@ from muster.aws.instances import Instance, instances_of
 from muster.operations import clusters, failure
 from muster.targets import cluster_prefix
 
+NEVER_CAME_UP = ("CREATE_FAILED", "ROLLBACK_")
+"""How the status of such a stack begins."""
 _STATES = {
     "REVIEW_IN_PROGRESS": "proposed",
     "CREATE_IN_PROGRESS": "creating",
     "CREATE_COMPLETE": "ready",
     "UPDATE_COMPLETE": "ready",
+    "UPDATE_ROLLBACK_COMPLETE": "ready",
     "UPDATE_IN_PROGRESS": "updating",
+    "UPDATE_COMPLETE_CLEANUP_IN_PROGRESS": "updating",
+    "UPDATE_ROLLBACK_IN_PROGRESS": "updating",
+    "UPDATE_ROLLBACK_COMPLETE_CLEANUP_IN_PROGRESS": "updating",
     "DELETE_IN_PROGRESS": "deleting",
 }
 
@@ -30,9 +39,16 @@ class Summary(msgspec.Struct, frozen=True):
 class Detail(Summary, frozen=True):
     head_node: Instance | None
     compute_instances: list[Instance]
+    login_instances: list[Instance]
     fleet: Status | None
     """The head node's latest report, which is as old as its `updated` says."""
+    stale: bool
     failure: str
+
+
+def is_stale(fleet: Status, now: float) -> bool:
+    """A living head node would have reported three times since."""
+    return now - fleet.updated > 3 * timing.STATUS_REFRESH
 
 
 def summaries(account: Account) -> list[Summary]:
@@ -44,8 +60,9 @@ def detail(account: Account, name: str) -> Detail:
     cluster = clusters.require(account, name)
     stack, bucket, instances = cluster.stack, cluster.bucket(account), instances_of(account, name)
     report = bucket.get(f"{cluster_prefix(name)}/{STATUS_KEY}")
+    fleet = codec.loads(Status, report.decode()) if report else None
     state = _STATES.get(stack.status, "failed")
-    never_came_up = stack.status.startswith(("CREATE_FAILED", "ROLLBACK_"))
+    never_came_up = stack.status.startswith(NEVER_CAME_UP)
     return Detail(
         name,
         account.region,
@@ -53,6 +70,8 @@ def detail(account: Account, name: str) -> Detail:
         stack.status,
         head_node=next((instance for instance in instances if instance.role == tags.HEAD_ROLE), None),
         compute_instances=[instance for instance in instances if instance.role == tags.COMPUTE_ROLE],
-        fleet=codec.loads(Status, report.decode()) if report else None,
+        login_instances=[it for it in instances if it.role not in (tags.HEAD_ROLE, tags.COMPUTE_ROLE)],
+        fleet=fleet,
+        stale=fleet is not None and is_stale(fleet, time.time()),
         failure=failure.explain(account, name, stack.id, bucket).message if never_came_up else "",
     )

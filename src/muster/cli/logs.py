@@ -1,0 +1,80 @@
+"""`muster logs`."""
+
+import json
+import re
+import time
+from datetime import UTC, datetime
+
+import click
+import msgspec
+
+from muster.cli import options
+from muster.cli.place import Place, with_place
+from muster.cli.terminal import printable
+
+_SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86400}
+
+
+def _moment(ctx: click.Context, param: click.Parameter, text: str | None) -> float | None:
+    if text is None:
+        return None
+    if span := re.fullmatch(r"([0-9]{1,9})([smhd])", text):
+        return max(time.time() - int(span[1]) * _SECONDS[span[2]], 0)
+    try:
+        moment = datetime.fromisoformat(text)
+    except ValueError:
+        raise click.BadParameter(
+            f"{text!r} is neither a span, such as 30m or 2d, nor a time, such as 2026-03-01T09:00"
+        ) from None
+    return max(moment.replace(tzinfo=moment.tzinfo or UTC).timestamp(), 0)
+
+
+@click.command()
+@click.argument("name")
+@click.argument("node", default="head")
+@click.option(
+    "--log",
+    "wanted",
+    metavar="LOG",
+    multiple=True,
+    help="Only this log, such as boot, fleet, slurmctld, slurmd or syslog.  [default: all but the system's]",
+)
+@click.option(
+    "--since", metavar="WHEN", callback=_moment, help="All lines of the last 30m, 2h or 1d, or since a UTC time."
+)
+@click.option(
+    "--lines", "-n", type=click.IntRange(1), default=100, show_default=True, help="How many, without --since."
+)
+@click.option("--follow", "-f", is_flag=True, help="Go on printing lines as they arrive.")
+@options.output_format
+@with_place
+def logs(
+    place: Place,
+    name: str,
+    node: str,
+    wanted: tuple[str, ...],
+    since: float | None,
+    lines: int,
+    follow: bool,
+    output_format: str,
+) -> None:
+    """Print a node's logs from CloudWatch, even if the node or the cluster is gone.
+
+    NODE is `head`, which is the default, a name in Slurm or an instance id.
+
+    \b
+    Examples:
+      muster logs climate --log fleet --follow
+      muster logs climate gpu-dy-p5-3 --since 2h
+    """
+    from muster.operations.logs import read
+
+    instance = ""
+    for line in read(place.account(name), name, node, wanted=wanted, since=since, count=lines, follow=follow):
+        if output_format == "json":
+            click.echo(json.dumps(msgspec.to_builtins(line)))
+            continue
+        if line.instance != instance:
+            instance = line.instance
+            click.secho(printable(f"{line.host}, {instance}"), bold=True, err=True)
+        click.echo(f"{click.style(printable(line.log).ljust(9), dim=True)} {printable(line.message)}")
