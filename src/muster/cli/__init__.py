@@ -21,7 +21,10 @@ COMMANDS = {
     "logs": "logs:logs",
     "run": "connect:run",
     "ssh": "connect:ssh",
+    "stop": "fleet:stop",
+    "start": "fleet:start",
     "down": "down:down",
+    "sandbox": "sandbox:sandbox",
     "explain": "explain:explain",
     "schema": "schema:schema",
 }

@@ -1,0 +1,200 @@
+"""Each fault, and stop and start, with real Slurm. The tests of one release share a cluster."""
+
+import json
+
+import pytest
+
+from muster.aws.instances import instances_of
+from tests.sandbox.site import opened, until
+
+CLUSTER = """
+Region: us-east-1
+Image: {Os: ubuntu2404}
+HeadNode:
+  InstanceType: m6i.large
+  Networking: {SubnetId: subnet-0123456789abcdef0}
+  Ssh: {KeyName: my-key}
+Scheduling:
+  Scheduler: slurm
+  SlurmQueues:
+    - Name: fixed
+      Networking: {SubnetIds: [subnet-0123456789abcdef0]}
+      ComputeResources:
+        - {Name: m, InstanceType: m6i.large, MinCount: 1, MaxCount: 1}
+    - Name: two
+      Networking: {SubnetIds: [subnet-0123456789abcdef0]}
+      ComputeResources:
+        - {Name: first, InstanceType: c6i.large, MaxCount: 2, DynamicNodePriority: 10}
+        - {Name: second, InstanceType: c6a.large, MaxCount: 2, DynamicNodePriority: 20}
+    - Name: spot
+      CapacityType: SPOT
+      FallbackToOnDemand: true
+      ScaledownIdletime: 0
+      Networking: {SubnetIds: [subnet-0123456789abcdef0]}
+      ComputeResources:
+        - {Name: r, InstanceType: r6i.large, MaxCount: 2}
+"""
+STATIC = "fixed-st-m-1"
+
+
+class Cluster:
+    def __init__(self, site):
+        self.site = site
+
+    def run(self, *command, **options):
+        return self.site.run("bad", *command, **options)
+
+    def fault(self, *arguments, **options):
+        return self.site.muster("sandbox", "fault", "bad", *arguments, **options)
+
+    def refresh(self):
+        """Spares a test the wait for the daemon's next look at EC2."""
+        self.run("sudo /opt/muster/bin/muster-agent fleet refresh")
+
+    def submit(self, queue, *options, script="sleep 3000"):
+        return self.run("sbatch", "--parsable", "--partition", queue, *options, "--wrap", script)
+
+    def job(self, number, state, restarts=0):
+        """Waits for the state, and gives scontrol's account of the job."""
+        shown = f"scontrol show job {number}"
+        wanted = f"{shown} | tr -d '\\n' | grep -q 'JobState={state} .* Restarts={restarts} '"
+        return self.run(f"for _ in $(seq 240); do {wanted} && break; sleep .25; done; {shown}; {wanted}")
+
+    def node(self, name, state):
+        def found():
+            node = self.site.status("bad")["fleet"]["nodes"].get(name, {})
+            return node.get("state") == state and node
+
+        return until(found)
+
+    def instances(self):
+        return {instance.id for instance in instances_of(self.site.account(), "bad") if instance.role == "compute"}
+
+
+@pytest.fixture(
+    scope="module", params=["trixie", *(pytest.param(it, marks=pytest.mark.slow) for it in ("bookworm", "forky"))]
+)
+def shared_cluster(request, tmp_path_factory):
+    with opened(tmp_path_factory.mktemp("site"), request.param) as site:
+        site.muster("up", site.write("bad.yaml", CLUSTER))
+        yield Cluster(site)
+
+
+@pytest.fixture
+def cluster(shared_cluster):
+    yield shared_cluster
+    shared_cluster.run("scancel --me")
+
+
+def test_without_capacity_a_job_moves_and_its_owner_can_read_why(cluster):
+    cluster.fault("no-capacity", "c6i.large")
+    job = cluster.submit("two", "--nodes=2")
+    shown = cluster.job(job, "RUNNING", restarts=1)
+    assert "NodeList=two-dy-second-[1-2]" in shown
+    assert "no on-demand capacity for c6i.large in us-east-1a (InsufficientInstanceCapacity)" in shown
+    assert "no on-demand capacity" in cluster.run("squeue --Format=admin_comment:80")
+
+    cluster.fault("clear")
+    cluster.site.muster("start", "bad", "--queue", "two")
+    assert cluster.run("srun --partition=two --constraint=first hostname") == "two-dy-first-1"
+
+
+def test_a_reclaimed_node_gives_up_its_job_which_falls_back_to_on_demand(cluster):
+    job = cluster.submit("spot", script="trap 'echo told >>signals; exit 1' TERM; sleep 3000 & wait")
+    cluster.job(job, "RUNNING")
+    first = cluster.node("spot-dy-r-1", "busy")
+    cluster.fault("no-capacity", "r6i.large", "--spot")
+    cluster.fault("spot-reclaim", "spot-dy-r-1", "--seconds", "45")
+    cluster.refresh()
+    assert "requeued: EC2 is reclaiming its Spot instance" in cluster.job(job, "RUNNING", restarts=1)
+    second = cluster.node(cluster.run(f"squeue --noheader --job {job} --format %N"), "busy")
+    assert (first["purchase"], second["purchase"], cluster.run("cat signals")) == ("spot", "on-demand", "told")
+    assert first["instance"] not in cluster.instances()
+
+    cluster.fault("clear")
+    cluster.run("scancel", job)
+    until(lambda: second["instance"] not in cluster.instances(), seconds=120)  # The queue's own idle time.
+
+
+def test_an_impaired_static_node_is_replaced_and_its_job_runs_again(cluster):
+    job = cluster.submit("fixed")
+    first = cluster.node(STATIC, "busy")["instance"]
+    cluster.fault("impair", STATIC)
+    cluster.refresh()
+    assert "failed EC2's status checks" in cluster.job(job, "RUNNING", restarts=1)
+    assert first not in cluster.instances()
+
+
+def test_a_throttled_cluster_still_runs_its_job_on_one_instance(cluster):
+    def launches():
+        return sum(call["action"] == "ec2:CreateFleet" for call in cluster.site.calls())
+
+    instances, requests = cluster.instances(), launches()
+    job = cluster.submit("two", "--hold", "--nodelist=two-dy-first-2")
+    cluster.fault("throttle")
+    cluster.run("scontrol", "release", job)
+    cluster.job(job, "RUNNING")
+    cluster.fault("clear")
+    assert len(cluster.instances() - instances) == 1
+    assert 1 < launches() - requests < 10
+
+
+@pytest.mark.parametrize("seconds", [0, pytest.param(600, marks=pytest.mark.slow)])
+def test_a_running_job_survives_the_head_nodes_reboot(cluster, seconds):
+    job = cluster.submit("fixed", script=f"until [ -e back{seconds} ]; do sleep .2; done; srun hostname")
+    cluster.job(job, "RUNNING")
+    first = cluster.node(STATIC, "busy")["instance"]
+    cluster.run(
+        f"until sudo grep -aq back{seconds} /var/spool/slurm.state/job_state; do sleep .2; done; touch /dev/shm/old"
+    )
+    cluster.fault("reboot-head", "--seconds", seconds)
+    back = ("run", "bad", "--", f"[ ! -e /dev/shm/old ] && scontrol ping && touch back{seconds}")
+    until(lambda: cluster.site.muster(*back, status=None).returncode == 0, seconds=seconds + 240)
+    cluster.job(job, "COMPLETED")
+    assert (cluster.run(f"cat slurm-{job}.out"), cluster.node(STATIC, "idle")["instance"]) == (STATIC, first)
+
+
+@pytest.mark.slow
+def test_a_drained_node_is_kept_past_its_idle_time_until_it_is_resumed(cluster):
+    job = cluster.submit("spot", "--nodelist=spot-dy-r-1")
+    cluster.job(job, "RUNNING")
+    cluster.run(f"sudo -i scontrol update node=spot-dy-r-1 state=drain reason=mine; scancel {job}")
+    until(lambda: "POWERED_DOWN" in cluster.run("scontrol show node spot-dy-r-1"))
+    kept = cluster.node("spot-dy-r-1", "kept")
+    assert (cluster.run("ssh spot-dy-r-1 hostname"), kept["reason"]) == ("spot-dy-r-1", "mine")
+    cluster.run("sudo -i scontrol update node=spot-dy-r-1 state=resume")
+    until(lambda: kept["instance"] not in cluster.instances())
+
+
+def test_stop_and_start(cluster):
+    job = cluster.submit("fixed")
+    static = cluster.node(STATIC, "busy")["instance"]
+    stopped = cluster.site.muster("stop", "bad", "--queue", "two", "--queue", "spot", "--format", "json")
+    assert json.loads(stopped.stdout)["queues"] == {"fixed": "running", "two": "stopped", "spot": "stopped"}
+    assert cluster.instances() == {static}
+
+    cluster.site.muster("stop", "bad")
+    assert cluster.instances() == set()
+    assert "requeued: the queue is stopped" in cluster.job(job, "PENDING", restarts=1)
+    cluster.run("sbatch --wrap true", status=1)
+
+    assert cluster.site.muster("start", "bad").stdout == "fixed is running.\ntwo is running.\nspot is running.\n"
+    cluster.job(job, "RUNNING", restarts=1)
+
+
+@pytest.mark.parametrize(
+    ("command", "status", "said"),
+    [
+        ("stop bad --queue tow", 1, "did you mean two?"),
+        ("start good", 1, "there is no cluster good"),
+        ("sandbox fault bad no-capacity c6i.lrage", 1, "it uses c6a.large, c6i.large, m6i.large, r6i.large"),
+        (f"sandbox fault bad spot-reclaim {STATIC}", 1, "is not on Spot"),
+        ("sandbox fault bad impair", 2, "impair takes NODE"),
+        ("sandbox fault bad clear --spot", 2, "--spot goes only with no-capacity"),
+        pytest.param(
+            "sandbox fault bad impair two-dy-first-9", 1, "has no node two-dy-first-9", marks=pytest.mark.slow
+        ),
+    ],
+)
+def test_a_mistake_is_named(shared_cluster, command, status, said):
+    assert said in shared_cluster.site.muster(*command.split(), status=status).stderr
