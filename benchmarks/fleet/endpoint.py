@@ -1,0 +1,165 @@
+"""The simulation's EC2, Route 53 and S3 on loopback and on the real clock, so that any boto3 can call them."""
+
+import logging
+import random
+import re
+import subprocess
+import threading
+import time
+from types import SimpleNamespace
+from typing import Any
+
+from botocore import xform_name
+from botocore.exceptions import ClientError
+from moto.core.exceptions import ServiceException
+from moto.core.parse import PROTOCOL_PARSERS
+from moto.core.request import Request, determine_request_protocol
+from moto.core.routing import get_service_router
+from moto.core.serialize import get_serializer_class
+from moto.core.utils import get_service_model
+from werkzeug.serving import make_server
+from werkzeug.wrappers import Response
+
+from muster.agent import layout
+from tests.fleet.simulation import aws
+
+_PORT = 5000
+ENVIRONMENT = {
+    "AWS_ENDPOINT_URL": f"http://127.0.0.1:{_PORT}",
+    "AWS_EC2_METADATA_DISABLED": "true",
+    "AWS_ACCESS_KEY_ID": "testing",
+    "AWS_SECRET_ACCESS_KEY": "testing",
+    "AWS_DEFAULT_REGION": "us-east-1",
+    "AWS_CONFIG_FILE": "/dev/null",
+    "AWS_SHARED_CREDENTIALS_FILE": "/dev/null",
+}
+
+
+class _Clock:
+    @property
+    def now(self) -> float:
+        return time.time()
+
+
+class _Ec2(aws.Ec2):
+    """Also takes the peer's way of asking, and describes an instance at about the length that EC2 does."""
+
+    terse = False
+
+    def create_fleet(self, **request: Any) -> Any:
+        # The peer's tags are in its launch templates.
+        tagged = {"parallelcluster:cluster-name": "sim", "parallelcluster:node-type": "Compute"}
+        default = [{"Tags": [{"Key": key, "Value": value} for key, value in tagged.items()]}]
+        return super().create_fleet(**{"TagSpecifications": default} | request)
+
+    def describe_instances(self, Filters: Any = (), InstanceIds: Any = (), **request: Any) -> Any:
+        by_id = [{"Name": "instance-id", "Values": InstanceIds}] if InstanceIds else []
+        return super().describe_instances(Filters=[*Filters, *by_id], **{"MaxResults": 1000} | request)
+
+    def describe_instance_status(self, Filters: Any, **_: Any) -> Any:
+        return super().describe_instance_status(Filters=Filters, MaxResults=1000)
+
+    def _describe(self, instance: aws.Instance) -> dict[str, Any]:
+        found = super()._describe(instance)
+        if self.terse:
+            return found | {"PrivateIpAddress": instance.address}
+        when, groups = aws.stamp(instance.launched), [{"GroupId": "sg-0123456789abcdef0", "GroupName": "compute"}]
+        address = {
+            "PrivateIpAddress": instance.address,
+            "PrivateDnsName": f"ip-{instance.address.replace('.', '-')}.ec2.internal",
+        }
+        place = {"SubnetId": instance.subnet, "VpcId": "vpc-0123456789abcdef0", "SourceDestCheck": True}
+        attached = {"AttachTime": when, "DeleteOnTermination": True, "Status": "attached"}
+        interface = {
+            "NetworkInterfaceId": "eni-0123456789abcdef0",
+            "MacAddress": "0a:00:00:00:00:01",
+            "Status": "in-use",
+        }
+        interface |= {"Attachment": attached | {"DeviceIndex": 0, "NetworkCardIndex": 0}, "Groups": groups}
+        return found | address | place | {
+            "ImageId": "ami-0123456789abcdef0",
+            "LaunchTime": when,
+            "Architecture": "x86_64",
+            "ClientToken": instance.token,
+            "EbsOptimized": True,
+            "EnaSupport": True,
+            "Hypervisor": "xen",
+            "VirtualizationType": "hvm",
+            "RootDeviceName": "/dev/xvda",
+            "RootDeviceType": "ebs",
+            "Monitoring": {"State": "disabled"},
+            "Placement": {"AvailabilityZone": self.zone(instance.subnet), "Tenancy": "default"},
+            "CpuOptions": {"CoreCount": 1, "ThreadsPerCore": 2},
+            "MetadataOptions": {"State": "applied", "HttpTokens": "required", "HttpEndpoint": "enabled"},
+            "IamInstanceProfile": {"Arn": "arn:aws:iam::123456789012:instance-profile/compute", "Id": "AIPA0123456789"},
+            "BlockDeviceMappings": [{"DeviceName": "/dev/xvda", "Ebs": attached | {"VolumeId": "vol-0123456789"}}],
+            "SecurityGroups": groups,
+            "NetworkInterfaces": [interface | address | place | {"PrivateIpAddresses": [address | {"Primary": True}]}],
+            "Tags": found["Tags"] + [{"Key": f"aws:ec2:tag-{number}", "Value": "x" * 24} for number in range(4)],
+        }  # fmt: skip
+
+
+class Endpoint:
+    """Stands where the simulation's `World` does. An instance is a slurmd, started `boot_time` after its launch."""
+
+    inspect_request = None
+
+    def __init__(self, boot_time: float | None) -> None:
+        self.clock, self.random, self.boot_time = _Clock(), random.Random(0), boot_time
+        self.invariants = SimpleNamespace(requesting=lambda token: None, terminating=lambda instance: None)
+        self.ec2, self.route53, self.s3 = _Ec2(self), aws.Route53(self), aws.S3(self)
+        self._names: dict[str, str] = {}
+        logging.getLogger("werkzeug").setLevel(logging.ERROR)
+        for service in ("ec2", "route53", "s3", "dynamodb"):
+            get_service_router(service)
+        threading.Thread(target=make_server("127.0.0.1", _PORT, self).serve_forever, daemon=True).start()
+
+    def travel(self) -> None:
+        pass
+
+    def chance(self, probability: float) -> bool:
+        return False
+
+    def launched(self, instances: list[aws.Instance]) -> None:
+        for instance in instances:
+            del self.ec2.living[instance.address]
+            instance.address = "127" + instance.address.removeprefix("10")
+            self.ec2.living[instance.address] = instance
+            if self.boot_time is not None:
+                threading.Thread(target=self._boot, args=(instance, self.boot_time), daemon=True).start()
+
+    def _boot(self, instance: aws.Instance, seconds: float) -> None:
+        time.sleep(seconds)
+        assigned = layout.ASSIGNMENTS / instance.id
+        while not (name := assigned.read_text() if assigned.exists() else self._names.get(instance.id)):
+            time.sleep(0.05)
+        subprocess.run(["slurmd", "-D", "-b", "-N", name], stderr=subprocess.DEVNULL)
+
+    def _call(self, service: str, method: str, request: dict[str, Any]) -> Any:
+        if method == "batch_write_item":  # How the peer tells an instance its name.
+            items = (put["PutRequest"]["Item"] for puts in request["RequestItems"].values() for put in puts)
+            self._names |= {item["InstanceId"]["S"]: item["Id"]["S"] for item in items}
+            return {"UnprocessedItems": {}}
+        if method == "put_object":
+            return {}
+        if method == "get_object":
+            raise aws.error("NoSuchKey", 404)
+        return getattr(getattr(self, service), method)(**request)
+
+    def __call__(self, environ: dict[str, Any], start_response: Any) -> Any:
+        request = Request(environ)
+        body = request.get_data()
+        service = re.findall(r"/(\w+)/aws4_request", request.headers["Authorization"])[0]
+        model = get_service_model(service)
+        operation, in_path = get_service_router(service).match(request)
+        protocol = determine_request_protocol(model, request)
+        parts = {"method": request.method, "values": request.values, "headers": request.headers, "body": body}
+        parameters = PROTOCOL_PARSERS[protocol](operation).parse(
+            parts | {"url_path": request.path, "url_params": in_path}
+        )
+        try:
+            result = self._call(service, xform_name(operation.name), parameters)
+        except ClientError as fault:
+            result = ServiceException(fault.response["Error"]["Code"], fault.response["Error"]["Message"])
+        reply = get_serializer_class(service, protocol)(operation_model=operation).serialize(result)
+        return Response(reply["body"], reply["status_code"], dict(reply["headers"]))(environ, start_response)

@@ -1,0 +1,118 @@
+"""The cost of one pass over a large fleet, on a real slurmctld."""
+
+import argparse
+import json
+import os
+import resource
+import statistics
+import sys
+import time
+from collections import Counter
+from pathlib import Path
+from typing import Any
+
+from muster.agent import layout
+from muster.agent.fleet import hooks, service
+from muster.agent.fleet.daemon import Daemon
+from muster.agent.fleet.slurm import Slurm
+from muster.agent.manifest import Manifest, codec
+
+_ROUNDS = 3
+
+
+def one_pass(options: argparse.Namespace) -> dict[str, object]:
+    """CPU, memory and calls for one pass over 10,000 nodes.
+
+    Every node has an instance, a name and a job. No slurmd runs, so all are still powering up.
+    """
+    # Imported here, so that the process that is measured holds nothing but the daemon.
+    from benchmarks.fleet import lab
+    from benchmarks.fleet.endpoint import Endpoint
+    from tests.fleet.simulation.world import group
+
+    nodes = options.nodes or 10_000
+    groups = tuple(group(f"r{number}", dynamic=nodes // 10) for number in range(10))
+    ec2 = Endpoint(None).ec2
+    ec2.buckets["launched"].size = ec2.buckets["launched"].tokens = nodes
+    ec2.terse = True  # While the fleet is launched, which is not measured.
+    lab.install_muster(groups)
+    lab.start_slurm(groups, {key: value for key, value in hooks.SLURM_SETTINGS.items() if key != "PrologSlurmctld"})
+    lab.run("sbatch", "--chdir=/run", f"--array=1-{nodes // 10}", "--nodes=10", "--exclusive", "--wrap=true")
+    launcher = lab.spawn_muster()
+    lab.wait_for(lambda: len(list(layout.ASSIGNMENTS.glob("i-*"))) == nodes, 1200)
+    launcher.kill()
+    launcher.wait()
+    ec2.terse = False
+    figures = json.loads(lab.run(sys.executable, "-m", __name__))
+    return {"nodes": nodes, "slurm": lab.run("sinfo", "--version").split()[-1]} | figures
+
+
+class _Metered:
+    """A client that counts its calls and the CPU time that botocore takes over them."""
+
+    def __init__(self, client: Any, calls: Counter[str], spent: list[float]) -> None:
+        self._client, self._calls, self._spent = client, calls, spent
+
+    def __getattr__(self, method: str) -> Any:
+        def call(**request: Any) -> Any:
+            self._calls[method] += 1
+            began = time.process_time()
+            try:
+                return getattr(self._client, method)(**request)
+            finally:
+                self._spent.append(time.process_time() - began)
+
+        return call
+
+
+def _cpu() -> float:
+    """With scontrol's and squeue's."""
+    children = resource.getrusage(resource.RUSAGE_CHILDREN)
+    return time.process_time() + children.ru_utime + children.ru_stime
+
+
+def _measure() -> dict[str, object]:
+    manifest = codec.loads(Manifest, layout.MANIFEST.read_text())
+    service.spare_the_collector()
+    calls: Counter[str] = Counter()
+    spent: list[float] = []
+    daemon = Daemon(
+        manifest,
+        Slurm(),
+        lambda name: _Metered(service._client(name, manifest.region), calls, spent),
+        time.time,
+        Path("/"),
+    )
+    daemon._pass()
+    rounds = []
+    for _ in range(_ROUNDS):
+        calls.clear()
+        spent.clear()
+        began = _cpu()
+        # The dearest kind of pass: it takes in a whole listing, and must write the state and the status.
+        daemon.refresh()
+        while not daemon._survey.news.census:
+            daemon._survey.advance(time.time())
+        daemon._saved = daemon._written = None
+        daemon._pass()
+        daemon._post_status()
+        whole, between = _cpu() - began - sum(spent), _cpu()
+        daemon._pass()
+        rounds.append((whole, _cpu() - between, sum(spent)))
+        assert not daemon._errands.errors, daemon._errands.errors
+    full, quiet, botocore = (round(statistics.median(column), 3) for column in zip(*rounds, strict=True))
+    return {
+        "leases": sum(machine.stage == "leased" for machine in daemon._state.machines.values()),
+        "cpu_seconds": full,
+        "cpu_seconds_with_nothing_new": quiet,
+        "botocore_cpu_seconds": botocore,
+        "peak_rss_mb_with_botocore": round(
+            int(Path("/proc/self/status").read_text().split("VmHWM:")[1].split()[0]) * 1024 / 1e6
+        ),
+        "calls": calls,
+        "load": round(os.getloadavg()[0], 1),
+    }
+
+
+if __name__ == "__main__":
+    print(json.dumps(_measure()))
