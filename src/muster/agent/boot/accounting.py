@@ -93,7 +93,8 @@ def _await_daemon(accounting: Accounting, earlier: int) -> None:
 
     def listens() -> bool:
         # Waiting will not cure these. slurmdbd retries for ever, and listens only once it is in the database.
-        if database and re.search("Access denied|fatal:|Unable to initialize", tail(LOG, since=earlier)):
+        # One that cannot read its configuration says so before it opens its log.
+        if database and re.search("Access denied|fatal:", tail(LOG, since=earlier) if earlier else _said()):
             raise _daemon_failure(database)
         try:
             socket.create_connection((host, accounting.port), 10).close()
@@ -113,8 +114,12 @@ def _await_daemon(accounting: Accounting, earlier: int) -> None:
         raise BootError(cause, fault.evidence) from fault
 
 
+def _said() -> str:
+    return tail(LOG) or services.journal("slurmdbd")
+
+
 def _daemon_failure(database: Database) -> BootError:
-    said = tail(LOG) or services.journal("slurmdbd")
+    said = _said()
     errors = re.findall("mysql_real_connect failed: (.*)", said) or re.findall("(?:error|fatal): (.*)", said)
     cause = f"slurmdbd could not use the database at {database.host}:{database.port}"
     return BootError(": ".join([cause, *errors[-1:]]), said)

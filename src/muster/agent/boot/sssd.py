@@ -11,6 +11,7 @@ from muster.agent.boot import secrets, services, sshd
 from muster.agent.boot.node import Node
 from muster.agent.boot.system import BootError, directory, log, run, succeeds, wait_for, which, write
 
+_CONFIG = Path("/etc/sssd/sssd.conf")
 _SHARED_PASSWORD = layout.SHARED / "muster/directory/password"
 _NSS_SOCKET = Path("/var/lib/sss/pipes/nss")
 _KEY_MAKER = layout.AGENT.with_name("first-login")
@@ -40,7 +41,8 @@ def start(node: Node) -> None:
     if node.is_head:
         directory(_SHARED_PASSWORD.parent, 0o700)
         secrets.keep_password(node, service.password_secret, _SHARED_PASSWORD, str)
-    write("/etc/sssd/sssd.conf", sssd_conf(service.settings, _SHARED_PASSWORD.read_bytes().decode()), 0o600)
+    wanted = sssd_conf(service.settings, _SHARED_PASSWORD.read_bytes().decode())
+    write(_CONFIG, wanted if node.first_boot else with_password_of(wanted, _CONFIG.read_text()), 0o600)
     # On Ubuntu, installing SSSD has already put it in PAM and nsswitch.conf.
     if node.first_boot and which("authselect"):
         run("authselect", "select", "sssd", "--force")
@@ -64,6 +66,12 @@ def sssd_conf(settings: Mapping[str, str], password: str) -> str:
     return "\n".join([*lines, ""])
 
 
+def with_password_of(wanted: str, present: str) -> str:
+    """Later boots keep what the administrator, or a script, has made of the rest of the file."""
+    line = re.compile(r"^ldap_default_authtok *=.*", re.MULTILINE)
+    return line.sub(lambda _: str(line.findall(wanted)[0]), present, count=1)
+
+
 def _restart() -> None:
     services.start("sssd", "restart")
     if not wait_for(_NSS_SOCKET.exists, _START_SECONDS):
@@ -71,11 +79,12 @@ def _restart() -> None:
 
 
 def _welcome(*, ssh_keys: bool) -> None:
-    """People log in with their password, and get a home at the first time."""
+    """The directory's users log in with their password, and get a home at the first time."""
     lines = ["session optional pam_mkhomedir.so silent umask=0077"]
     if ssh_keys:
         write(_KEY_MAKER, FIRST_LOGIN, 0o755)
         lines.append(f"session optional pam_exec.so quiet seteuid type=open_session {_KEY_MAKER}")
+    lines.insert(0, f"session [success={len(lines)} default=ignore] pam_localuser.so")
     for stack in filter(Path.exists, (Path("/etc/pam.d", name) for name in _WAYS_IN)):
         present = stack.read_text().splitlines()
         write(stack, "\n".join([*present, *(line for line in lines if line not in present), ""]))
