@@ -10,7 +10,9 @@ _EVERYTHING = {"IpProtocol": "-1"}
 
 def own_group(group: NodeGroup) -> str:
     """The logical id of the security group that these nodes get, unless the file replaces it."""
-    kinds = {"head": "HeadNode", "compute": "Compute", "login": f"Login{logical_name(group.name)}"}
+    # `From` joins two of these in a rule's id, so a pool's name that has that word is given the hash of an inexact one.
+    pool = logical_name(f"{group.name}." if "from" in group.name.split("-") else group.name)
+    kinds = {"head": "HeadNode", "compute": "Compute", "login": f"Login{pool}"}
     return f"{kinds[group.role]}SecurityGroup"
 
 
@@ -51,7 +53,7 @@ def add_security_groups(template: Template, blueprint: Blueprint, vpc: Value) ->
             template.add(
                 f"{name}To{name}", "EC2::SecurityGroupEgress", inside | {"DestinationSecurityGroupId": ref(logical_id)}
             )
-    return [name for name in template.resources if name not in before and not name.endswith("SecurityGroup")]
+    return [name for name, it in template.resources.items() if name not in before and it["Type"].endswith("gress")]
 
 
 def _from_outside(group: NodeGroup) -> Iterator[Json]:

@@ -6,7 +6,7 @@ from muster.blueprint import LoginGroup
 from muster.targets.pieces import firewall
 from muster.targets.pieces.launch import launch_data
 from muster.targets.pieces.roles import add_profile, allow, s3_arn
-from muster.targets.pieces.template import Json, Value, arn, attribute, logical_name, ref
+from muster.targets.pieces.template import Json, Value, arn, attribute, ref
 from muster.targets.slurm import policies
 from muster.targets.slurm.draft import Draft
 
@@ -16,7 +16,7 @@ _HOOK_SECONDS = range(30, 7200 + 1)
 
 
 def add_pool(draft: Draft, group: LoginGroup, rank: int) -> Pool:
-    template, name = draft.template, f"Login{logical_name(group.name)}"
+    template, name = draft.template, firewall.own_group(group).removesuffix("SecurityGroup")
     # Neither name can hold a dot, so no two pools in an account come to the same.
     pool = Pool(group.name, f"muster.{draft.blueprint.name}.{group.name}", group.spec.gracetime_period)
     signal = template.add(f"{name}Signal", "CloudFormation::WaitConditionHandle", {})
