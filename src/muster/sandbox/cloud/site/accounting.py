@@ -14,11 +14,10 @@ mariadbd $options --skip-name-resolve --socket=/run/mysql.sock --port={port} --i
 _SLURMDBD = """\
 base64 -d /srv/munge.key >/etc/munge/munge.key
 chown munge /etc/munge/munge.key
-chown slurm /etc/slurm/slurmdbd.conf
-chmod 600 /etc/munge/munge.key /etc/slurm/slurmdbd.conf
+chmod 600 /etc/munge/munge.key
 systemctl start munge
 until mariadb --no-defaults --socket=/run/mysql.sock -e 'select 1'; do sleep 0.2; done
-/usr/sbin/slurmdbd -D &
+/opt/slurm/sbin/slurmdbd -D &
 """
 _SLURMDBD_CONF = """\
 SlurmUser=slurm
@@ -39,7 +38,7 @@ def services(wishes: Wishes, vault: Vault) -> Iterator[Service]:
         yield Service(frozenset({host}), _MARIADB.format(port=port if port.isdigit() else 3306), files)
     elif (external := settings.get("ExternalSlurmdbd")) and (key := settings.get("MungeKeySecretArn")):
         conf = _SLURMDBD_CONF.format(port=external.get("Port", 6819))
-        files = _user("slurm", "slurm") | {"srv/munge.key": vault[key], "etc/slurm/slurmdbd.conf": conf}
+        files = _user("slurm", "slurm") | {"srv/munge.key": vault[key], "opt/slurm/etc/slurmdbd.conf": conf}
         yield Service(frozenset({external["Host"]}), _MARIADB.format(port=3306) + _SLURMDBD, files)
 
 
