@@ -114,6 +114,7 @@ def test_only_administrators_read_instance_metadata(site):
     users = "root ubuntu pcluster-admin slurm user1"
     each = f"for user in {users}; do sudo -u $user {METADATA} >/dev/null && echo $user; done; :"
     assert on_head(site, each).split() == site.run("site", each).split() == ["root", "ubuntu", "pcluster-admin"]
+    assert site.run("site", "ls -d /nonexistent /home/*", status=2).split() == ["/home/ubuntu", "/home/user1"]
 
 
 def test_iptables_only_warns_where_the_kernel_lacks_the_owner_match(site):
@@ -235,6 +236,7 @@ def test_sssd_reads_any_text_back_as_it_was_or_it_is_refused(site):
         assert values == {"ldap_default_authtok": text, "a_filter": text, "last": "1"}
 
 
+@pytest.mark.slow
 def test_nodes_that_reboot_come_back_working(site):
     def boots():
         disks = Path(f"/proc/{site.sandbox.record.pid}/cwd/disks")
@@ -242,17 +244,20 @@ def test_nodes_that_reboot_come_back_working(site):
         assert not any("boot failed" in log for log in logs), logs
         return [log.count("muster: ready") for log in logs]
 
-    pam = site.run("site", "sudo cat /etc/pam.d/sshd /etc/ssh/sshd_config /etc/ssh/ssh_host_rsa_key.pub")
+    files = "sudo cat /etc/pam.d/sshd /etc/ssh/sshd_config /etc/ssh/ssh_host_rsa_key.pub /etc/sssd/sssd.conf"
+    site.run("site", "sudo tee -a /etc/sssd/sssd.conf", input="entry_cache_timeout = 600\n")
+    before = site.run("site", files)
     rebooted = [*nodes(site, "head"), *nodes(site, "login")]
     site.account().client("ec2").reboot_instances(InstanceIds=rebooted)
     until(lambda: boots() == [2, 2, 2])
-    assert site.run("site", "sudo cat /etc/pam.d/sshd /etc/ssh/sshd_config /etc/ssh/ssh_host_rsa_key.pub") == pam
+    assert site.run("site", files) == before
     assert site.run("site", "dcv list-sessions") == "muster"
     job = site.run("site", "sbatch --parsable --wait --wrap true")
     until(lambda: site.run("site", f"sacct -nPX -j {job} -o state") == "COMPLETED")
     assert site.run("site", "id -Gn user1") == "Domain Users hpc"
 
 
+@pytest.mark.slow
 def test_a_retiring_node_warns_its_users_keeps_their_sessions_and_is_replaced(site):
     command = site.command("ssh", "site", "--", "-tt", "hostname -I; read -r line; echo still $line")
     with subprocess.Popen(command, env=site.env, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as session:
