@@ -50,9 +50,9 @@ def test_static_nodes_are_up_when_up_returns(site):
     assert "cpu-st-c6i-1  idle" in site.muster("status", "steady").stdout
 
 
-def test_up_again_changes_nothing_and_a_changed_file_is_refused(site):
+def test_up_again_changes_nothing_and_removing_a_running_node_is_refused(site):
     assert "already ready" in site.muster("up", site.home / "steady.yaml").stdout
-    assert "differs from this file" in site.muster("up", HELLO, "--name", "steady", status=1).stderr
+    assert "cpu must be stopped for this" in site.muster("up", HELLO, "--name", "steady", status=1).stderr
 
 
 def test_run_passes_on_input_output_and_status(site):

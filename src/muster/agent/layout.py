@@ -8,12 +8,15 @@ SLURM_ETC = SLURM / "etc"
 
 AGENT = Path("/opt/muster/bin/muster-agent")
 """Runs the zipapp with a Python that has boto3."""
+ZIPAPP = Path("/opt/muster/agent.pyz")
 LAUNCH = Path("/etc/muster/launch.json")
 """What the user data told this node."""
 RELEASE = Path("/etc/muster/release.json")
 STATE = Path("/var/lib/muster")
 BOOTED = STATE / "booted"
 """Exists once a boot has succeeded."""
+FOLLOWED = STATE / "followed.json"
+"""The manifest whose storage a compute or login node has mounted."""
 RUN = Path("/run/muster")
 LOGS = Path("/var/log/muster")
 FLEET_LOG = LOGS / "fleet.log"

@@ -1,4 +1,4 @@
-"""`muster-agent boot` and `muster-agent fleet ...`."""
+"""`muster-agent boot`, `muster-agent fleet ...` and `muster-agent update ...`."""
 
 from __future__ import annotations
 
@@ -23,7 +23,11 @@ def main() -> int:
         if arguments == ["run"]:
             _write_output_to(layout.FLEET_LOG)
         return fleet.main(arguments)
-    print("usage: muster-agent boot | fleet ...", file=sys.stderr)
+    if command == "update":
+        from muster.agent import update
+
+        return update.main(arguments)
+    print("usage: muster-agent boot | fleet ... | update ...", file=sys.stderr)
     return 2
 
 

@@ -1,16 +1,145 @@
-"""`muster plan`."""
+"""`muster plan`, and how `up` shows a plan."""
+
+import json
+from typing import TYPE_CHECKING, Any
 
 import click
+import msgspec
 
-from muster.errors import MusterError
+from muster.cli import cost, findings, options
+from muster.cli.build import bundle_or_exit
+from muster.cli.place import Place, with_place
+from muster.cli.terminal import printable
+from muster.operations.build import name_for
+
+if TYPE_CHECKING:
+    from muster.operations.up import Change, Loss, Plan
+
+_HEADLINES = {
+    "create": "Create the cluster {}",
+    "replace": "Remove what is left of, and create anew, the cluster {}",
+    "resume": "Wait for what is being done to {}",
+    "update": "Update the cluster {}",
+    "nothing": "No change to {}",
+}
+_HEADINGS = {
+    "impossible": "Cannot change",
+    "removes-storage": "Unmounts storage",
+    "ends-nodes": "Removes nodes",
+    "replaces-nodes": "Replaces nodes",
+    "next-launch": "Holds for nodes launched from now on",
+    "live": "Changes while jobs run",
+}
+_FATES = {"deleted": "is deleted", "snapshot": "is deleted after a snapshot", "kept": "is kept, outside the cluster"}
+_MOST_NAMED = 8
+_LONGEST_VALUE = 60
+
+delete_storage = click.option(
+    "--delete-storage", metavar="NAME", multiple=True, help="Allow an update to delete this item of SharedStorage."
+)
 
 
 @click.command()
-def plan() -> None:
-    """Show what `muster up` would change.
+@click.argument("file", type=click.Path(readable=False, allow_dash=True))
+@options.name
+@options.target
+@options.variables
+@options.suppress
+@delete_storage
+@cost.price_file
+@options.output_format
+@with_place
+def plan(
+    place: Place,
+    file: str,
+    name: str | None,
+    target: str | None,
+    variables: dict[str, str],
+    suppress: tuple[str, ...],
+    delete_storage: tuple[str, ...],
+    price_file: str | None,
+    output_format: str,
+) -> None:
+    """Show what `muster up` would change, and change nothing.
+
+    It exits with 1 if `up` would refuse.
 
     \b
-    Example:
+    Examples:
       muster plan cluster.yaml
+      muster plan cluster.yaml --name climate --format json
     """
-    raise MusterError("Muster cannot update a cluster yet")
+    from muster.operations import up
+
+    checked = place.review(file, name=name or name_for(file), variables=variables, suppress=suppress)
+    checked, bundle = bundle_or_exit(checked, target, output_format)
+    decided = up.decide(place.account(), bundle, delete_storage=delete_storage)
+    estimate = cost.estimate_in(place, decided.bundle.blueprint, price_file)
+    if output_format == "json":
+        findings.print_json(findings.as_json([checked]) | as_json(decided) | {"cost": msgspec.to_builtins(estimate)})
+    else:
+        show(decided, where(place))
+        click.echo()
+        cost.print_summary(estimate)
+    if decided.refused:
+        raise SystemExit(1)
+
+
+def where(place: Place) -> str:
+    account = place.account()
+    return "the sandbox" if place.in_sandbox else f"the AWS account {account.id}, region {account.region}"
+
+
+def as_json(plan: "Plan") -> dict[str, Any]:
+    about = {"name": plan.bundle.cluster, "action": plan.action, "refused": bool(plan.refused)}
+    return about | dict(msgspec.to_builtins({"storage": plan.losses, "changes": plan.changes, "resources": plan.steps}))
+
+
+def show(plan: "Plan", place: str, *, err: bool = False) -> None:
+    """What destroys most comes first."""
+    click.echo(f"{_HEADLINES[plan.action].format(plan.bundle.cluster)} in {place}.", err=err)
+    sections: dict[str, list[tuple[list[str], Change | Loss]]] = {}
+    for loss in plan.losses:
+        line = f"{loss.name} ({', '.join((loss.kind, loss.directory, *loss.ids))}) {_FATES[loss.fate]}"
+        sections.setdefault("Storage that goes", []).append(([line], loss))
+    for change in plan.changes:
+        sections.setdefault(_HEADINGS[change.effect], []).append(([_summary(change), *_touched(plan, change)], change))
+    for heading, items in sections.items():
+        click.secho(f"\n{heading}:", bold=True, err=err)
+        for (first, *more), item in items:
+            click.echo(f"  {printable(first)}", err=err)
+            for line in more:
+                click.echo(f"      {line}", err=err)
+            if item.refusal:
+                click.secho(f"      refused: {printable(item.refusal)}", fg="red", err=err)
+                click.echo(f"      fix: {printable(item.fix)}", err=err)
+
+
+def _summary(change: "Change") -> str:
+    if change.path == "Muster":
+        return f"~ the agent and templates, from those of Muster {change.old} to what this {change.new} builds"
+    if change.old is None or change.new is None:
+        sign, value = ("+", change.new) if change.old is None else ("-", change.old)
+        return f"{sign} {change.path}" + ("" if value is None or isinstance(value, dict) else f": {_value(value)}")
+    return f"~ {change.path}: {_value(change.old)} -> {_value(change.new)}"
+
+
+def _value(value: object) -> str:
+    text = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+    return text if len(text) <= _LONGEST_VALUE else f"{text[: _LONGEST_VALUE - 3]}..."
+
+
+def _touched(plan: "Plan", change: "Change") -> list[str]:
+    if not change.groups:
+        return []
+    if not change.nodes:
+        return ["none of these nodes is running"]
+    strategy = plan.bundle.blueprint.spec.scheduling.slurm_settings.queue_update_strategy
+    ended = strategy == "TERMINATE" or change.effect == "ends-nodes"
+    fate = "" if change.refusal else ", which are requeued or ended" if ended else ", which finish first"
+    return [f"nodes: {_some(change.nodes)}", *([f"jobs: {_some(change.jobs)}{fate}"] if change.jobs else [])]
+
+
+def _some(names: tuple[str, ...]) -> str:
+    more = len(names) - _MOST_NAMED
+    return ", ".join(names[:_MOST_NAMED]) + (f" and {more} more" if more > 0 else "")

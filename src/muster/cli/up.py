@@ -6,13 +6,12 @@ from pathlib import Path
 import click
 
 from muster.cli import findings, options
+from muster.cli import plan as planning
 from muster.cli.build import bundle_or_exit
 from muster.cli.place import Place, with_place
 from muster.cli.progress import confirm, progress
 from muster.operations.build import name_for
 from muster.operations.check import review
-
-_VERBS = {"create": "Create", "replace": "Remove what is left of, and create anew,"}
 
 
 def _maps(ctx: click.Context, param: click.Parameter, pairs: tuple[str, ...]) -> dict[str, str]:
@@ -41,6 +40,7 @@ def _maps(ctx: click.Context, param: click.Parameter, pairs: tuple[str, ...]) ->
     callback=_maps,
     help="In the sandbox, serve a local file or folder at an s3:// or https:// address.",
 )
+@planning.delete_storage
 @options.yes
 @options.output_format
 @with_place
@@ -53,10 +53,13 @@ def up(
     suppress: tuple[str, ...],
     keep_failed: bool,
     maps: dict[str, str],
+    delete_storage: tuple[str, ...],
     yes: bool,
     output_format: str,
 ) -> None:
-    """Create a cluster, or go on waiting for one that is being created.
+    """Create a cluster or update it, or go on waiting for either.
+
+    An update shows its plan first, and is rolled back if it fails.
 
     \b
     Examples:
@@ -80,24 +83,32 @@ def up(
         checked = checked.with_findings(mapping.findings(checked.blueprint, maps))
     from muster.operations import up as operation
 
-    account = place.account()
-    where = "the sandbox" if place.in_sandbox else f"the AWS account {account.id}, region {account.region}"
+    account, where = place.account(), planning.where(place)
     checked, bundle = bundle_or_exit(checked, target, output_format)
-    plan = operation.decide(account, bundle)
-    if plan.action in _VERBS and not place.in_sandbox:
-        click.echo(f"{_VERBS[plan.action]} the cluster {name} in {where}.", err=True)
-        if not yes:
-            confirm("AWS will charge for it. Go on?")
+    plan = operation.decide(account, bundle, delete_storage=delete_storage)
+    asks = plan.action in ("create", "replace", "update") and not place.in_sandbox
+    if asks or plan.action == "update":
+        planning.show(plan, where, err=True)
+    if plan.refused:
+        if output_format == "json":
+            findings.print_json(findings.as_json([checked]) | planning.as_json(plan))
+        click.echo(f"\n{name} cannot be updated to this file; nothing was changed.", err=True)
+        raise SystemExit(1)
+    if asks and not yes:
+        confirm("Go on?" if plan.action == "update" else "AWS will charge for it. Go on?")
     flag = " --sandbox" if place.in_sandbox else ""
     try:
         with progress() as report:
             operation.carry_out(account, plan, report, keep_failed=keep_failed)
     except KeyboardInterrupt as interruption:
-        interruption.add_note(f"Run the same command to go on, or `muster down {name}{flag}` to remove what there is.")
+        otherwise = "" if plan.action == "update" else f", or `muster down {name}{flag}` to remove what there is"
+        interruption.add_note(f"Run the same command to go on{otherwise}.")
         raise
     if output_format == "json":
         result = {"name": name, "region": account.region, "state": "ready", "changed": plan.action != "nothing"}
-        findings.print_json(findings.as_json([checked]) | result)
+        findings.print_json(findings.as_json([checked]) | planning.as_json(plan) | result)
+    elif plan.action == "update":
+        click.echo(f"{name} is updated in {where}.")
     else:
         click.echo(f"{name} is {'already ' * (plan.action == 'nothing')}ready in {where}.")
         click.echo(f"Next: muster ssh {name}{flag}, or muster run {name}{flag} -- sinfo", err=True)

@@ -117,11 +117,14 @@ class Terms:
         if any(pool.max_count for pool in self._old.login_pools):
             return _impossible(change, "running login nodes cannot follow", "first give each pool a Count of 0")
         if found.old is None:
-            return self._touch(change, found, "replaces-nodes", "DRAIN", "TERMINATE")
-        # A draining job would lose what the head node stops serving, or the stack deletes.
-        stays = items[0].kind != "Ebs" and not (items[0].is_new and found.new is None)
+            return change
         effect: Effect = "removes-storage" if found.new is None else "replaces-nodes"
-        return self._touch(change, found, effect, *["DRAIN"] * stays, "TERMINATE")
+        if items[0].kind == "Ebs" or (items[0].is_new and found.new is None):
+            # A draining job would lose what the head node stops serving, or the stack deletes.
+            return self._touch(change, found, effect, "TERMINATE")
+        if found.new is None:
+            return replace(change, effect=effect)
+        return self._touch(change, found, effect, "DRAIN", "TERMINATE")
 
     def _grow(self, change: Change, found: Difference) -> Change:
         item = next(item for item in self._old.storage if item.name == found.names["SharedStorage"])

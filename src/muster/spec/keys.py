@@ -24,7 +24,7 @@ class Update(Enum):
     GROW = "grow any time; never shrink"
     PLACEMENT_GROUP = "by replacing nodes; drop a managed group only with the fleet stopped"
     SUBNETS = "add any time, else by replacing nodes"
-    STORAGE = "an existing EFS or FSx any time; others by replacing nodes, with login nodes stopped"
+    STORAGE = "add any time; move or remove by replacing nodes, unless only an existing EFS or FSx is unmounted"
     POOL_STOPPED = "with this login pool stopped"
     LOGIN_STOPPED = "with login nodes stopped"
     LOGIN_STOPPED_TO_REMOVE = "add any time; remove with login nodes stopped"

@@ -24,11 +24,16 @@ class Node:
         return codec.loads(Release, layout.RELEASE.read_text())
 
     @cached_property
+    def manifest_text(self) -> str:
+        """Read once, since an update may replace the file at any moment."""
+        return layout.MANIFEST.read_text()
+
+    @cached_property
     def manifest(self) -> Manifest:
         if self.release.manifest and not layout.MANIFEST.exists():
             manifest = codec.loads(Manifest, self.fetch(self.release.manifest).decode(), self.release.values)
         else:
-            manifest = codec.loads(Manifest, layout.MANIFEST.read_text())
+            manifest = codec.loads(Manifest, self.manifest_text)
         if manifest.format > FORMAT:
             raise BootError(f"the manifest has format {manifest.format}, and this agent reads up to {FORMAT}")
         return manifest

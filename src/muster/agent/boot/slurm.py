@@ -7,13 +7,15 @@ import socket
 from pathlib import Path
 
 from muster.agent import layout
-from muster.agent.boot import actions, services
+from muster.agent.boot import actions, services, units
 from muster.agent.boot.node import Node
 from muster.agent.boot.system import BootError, directory, succeeds, tail, wait_for, write
 from muster.agent.fleet import hooks, status
 from muster.agent.manifest import codec
 
 _START_SECONDS = 120
+# What an OnNodeUpdated script or a mount helper leaves running must outlive the service.
+UPDATE_UNIT = (f"ExecStart={layout.AGENT} update watch", "Restart=always", "RestartSec=1", "KillMode=process")
 
 
 def configure(node: Node) -> None:
@@ -36,11 +38,11 @@ def configure(node: Node) -> None:
 
 def start_controller(node: Node) -> None:
     services.start("slurmctld")
-    if not wait_for(lambda: _last_words(layout.SLURMCTLD_LOG, "slurmctld") or _controller_answers(), _START_SECONDS):
+    if not wait_for(lambda: _last_words(layout.SLURMCTLD_LOG, "slurmctld") or controller_answers(), _START_SECONDS):
         raise BootError(f"slurmctld did not answer within {_START_SECONDS} s", tail(layout.SLURMCTLD_LOG))
 
 
-def _controller_answers() -> bool:
+def controller_answers() -> bool:
     # Slurm's clients retry for many seconds, so the port is tried first.
     return _listens(layout.SLURMCTLD_PORT) and succeeds(layout.SLURM_BIN / "scontrol", "ping")
 
@@ -61,6 +63,7 @@ def _last_words(log: Path, service: str) -> bool:
 
 def start_daemon(node: Node) -> None:
     directory(layout.SLURMD_SPOOL)
+    write(layout.FOLLOWED, node.manifest_text)
     services.start("slurmd")
     if not wait_for(lambda: _listens(layout.SLURMD_PORT) or _last_words(layout.SLURMD_LOG, "slurmd"), _START_SECONDS):
         raise BootError(f"slurmd did not start within {_START_SECONDS} s", tail(layout.SLURMD_LOG))
@@ -68,6 +71,9 @@ def start_daemon(node: Node) -> None:
 
 def start_fleet(node: Node) -> None:
     services.start("muster-fleet")
+    if node.first_boot:
+        units.install("muster-update", UPDATE_UNIT)
+    services.start("muster-update")
 
 
 def watch_head_node(node: Node) -> None:
@@ -77,17 +83,17 @@ def watch_head_node(node: Node) -> None:
 def await_static_nodes(node: Node) -> None:
     """A cluster is not ready without them. Even with none, this shows that the fleet's daemon works."""
     if node.first_boot and not wait_for(_fleet_is_ready, node.manifest.fleet.bootstrap_timeout, slowest=0.5):
-        known = _fleet_status()
+        known = fleet_status()
         causes = [*known.errors.values(), *(trouble.cause for trouble in reversed(known.trouble))] if known else []
         raise BootError(": ".join(["the static nodes did not start in time", *causes[:1]]), tail(layout.FLEET_LOG))
 
 
-def _fleet_status() -> status.Status | None:
+def fleet_status() -> status.Status | None:
     return codec.loads(status.Status, status.PATH.read_text()) if status.PATH.exists() else None
 
 
 def _fleet_is_ready() -> bool:
-    known = _fleet_status()
+    known = fleet_status()
     if not known:
         if "Traceback" in tail(layout.FLEET_LOG, 100):
             raise BootError("the fleet's daemon does not start", tail(layout.FLEET_LOG))

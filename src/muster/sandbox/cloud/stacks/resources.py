@@ -17,9 +17,9 @@ def _tagged(order: Order, kind: str) -> Json:
     return properties | {"TagSpecifications": [{"ResourceType": kind, "Tags": list(tags.values())}]}
 
 
-def _permission(rule: Json) -> Json:
+def permission(rule: Json) -> Json:
     about = {"Description": rule["Description"]} if "Description" in rule else {}
-    permission: Json = {key: rule[key] for key in ("IpProtocol", "FromPort", "ToPort") if key in rule}
+    found: Json = {key: rule[key] for key in ("IpProtocol", "FromPort", "ToPort") if key in rule}
     for key, (members, member) in {
         "CidrIp": ("IpRanges", "CidrIp"),
         "SourcePrefixListId": ("PrefixListIds", "PrefixListId"),
@@ -27,8 +27,8 @@ def _permission(rule: Json) -> Json:
         "DestinationSecurityGroupId": ("UserIdGroupPairs", "GroupId"),
     }.items():
         if key in rule:
-            permission[members] = [{member: rule[key]} | about]
-    return permission
+            found[members] = [{member: rule[key]} | about]
+    return found
 
 
 def security_group(order: Order) -> Made:
@@ -38,18 +38,18 @@ def security_group(order: Order) -> Made:
         "GroupId"
     ]
     if egress:
-        everywhere = _permission({"IpProtocol": "-1", "CidrIp": "0.0.0.0/0"})
+        everywhere = permission({"IpProtocol": "-1", "CidrIp": "0.0.0.0/0"})
         ec2.revoke_security_group_egress(GroupId=group, IpPermissions=[everywhere])
-        ec2.authorize_security_group_egress(GroupId=group, IpPermissions=[*map(_permission, egress)])
+        ec2.authorize_security_group_egress(GroupId=group, IpPermissions=[*map(permission, egress)])
     if ingress:
-        ec2.authorize_security_group_ingress(GroupId=group, IpPermissions=[*map(_permission, ingress)])
+        ec2.authorize_security_group_ingress(GroupId=group, IpPermissions=[*map(permission, ingress)])
     return Made(group, lambda: ec2.delete_security_group(GroupId=group), {"GroupId": group})
 
 
 def ingress_rule(order: Order) -> Made:
     ec2, rule = (
         order.client("ec2"),
-        {"GroupId": order.properties["GroupId"], "IpPermissions": [_permission(order.properties)]},
+        {"GroupId": order.properties["GroupId"], "IpPermissions": [permission(order.properties)]},
     )
     ec2.authorize_security_group_ingress(**rule)
     return Made(order.name, lambda: ec2.revoke_security_group_ingress(**rule))
@@ -58,7 +58,7 @@ def ingress_rule(order: Order) -> Made:
 def egress_rule(order: Order) -> Made:
     ec2, rule = (
         order.client("ec2"),
-        {"GroupId": order.properties["GroupId"], "IpPermissions": [_permission(order.properties)]},
+        {"GroupId": order.properties["GroupId"], "IpPermissions": [permission(order.properties)]},
     )
     ec2.authorize_security_group_egress(**rule)
     return Made(order.name, lambda: ec2.revoke_security_group_egress(**rule))
@@ -123,10 +123,10 @@ def role(order: Order) -> Made:
         iam.attach_role_policy(**name, PolicyArn=policy)
 
     def delete() -> None:
-        for policy in inline:
-            iam.delete_role_policy(**name, PolicyName=policy["PolicyName"])
-        for policy in managed:
-            iam.detach_role_policy(**name, PolicyArn=policy)
+        for policy in iam.list_role_policies(**name)["PolicyNames"]:
+            iam.delete_role_policy(**name, PolicyName=policy)
+        for policy in iam.list_attached_role_policies(**name)["AttachedPolicies"]:
+            iam.detach_role_policy(**name, PolicyArn=policy["PolicyArn"])
         iam.delete_role(**name)
 
     return Made(name["RoleName"], delete, {"Arn": made["Role"]["Arn"]})
@@ -141,7 +141,8 @@ def instance_profile(order: Order) -> Made:
     iam.add_role_to_instance_profile(**name, RoleName=role_name)
 
     def delete() -> None:
-        iam.remove_role_from_instance_profile(**name, RoleName=role_name)
+        for held in iam.get_instance_profile(**name)["InstanceProfile"]["Roles"]:
+            iam.remove_role_from_instance_profile(**name, RoleName=held["RoleName"])
         iam.delete_instance_profile(**name)
 
     return Made(made["InstanceProfileName"], delete, {"Arn": made["Arn"]})

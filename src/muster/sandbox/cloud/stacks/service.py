@@ -13,10 +13,12 @@ from moto.core.request import Request
 
 from muster.sandbox import network
 from muster.sandbox.cloud.calls import Call, Handlers, Json, Refusal, arn, backend
+from muster.sandbox.cloud.stacks import update
 from muster.sandbox.cloud.stacks.stack import STACK, Made, Makers, Order, Stack, read_template
 
 _EVENTS_PER_PAGE = 100
 _SIGNAL_BYTES = 4096
+_UPDATABLE = ("CREATE_COMPLETE", "UPDATE_COMPLETE", "UPDATE_ROLLBACK_COMPLETE")
 
 
 def s3_address(url: str) -> tuple[str, str] | None:
@@ -41,6 +43,7 @@ class CloudFormation:
         self._makers, self._client, self._pages = {**makers, **own}, client, pages
         self._stacks: list[Stack] = []
         self._change_sets: dict[str, tuple[Stack, Json, Json]] = {}
+        self._updates: dict[str, update.Update] = {}
         self._signals: dict[str, list[Json]] = {}
 
     def handlers(self) -> Handlers:
@@ -48,6 +51,7 @@ class CloudFormation:
             ("cloudformation", "CreateChangeSet"): self._create_change_set,
             ("cloudformation", "DescribeChangeSet"): self._describe_change_set,
             ("cloudformation", "ExecuteChangeSet"): self._execute_change_set,
+            ("cloudformation", "DeleteChangeSet"): self._delete_change_set,
             ("cloudformation", "ListChangeSets"): self._list_change_sets,
             ("cloudformation", "GetTemplate"): lambda call: {"TemplateBody": json.dumps(self._find(call).template)},
             ("cloudformation", "DescribeStacks"): self._describe_stacks,
@@ -82,8 +86,9 @@ class CloudFormation:
         asked, name = call.parameters, call.parameters["StackName"]
         stack = next((stack for stack in self.live() if (stack.name, stack.region) == (name, call.region)), None)
         if asked.get("ChangeSetType") != "CREATE":
-            raise Refusal("ValidationError", "The sandbox does not model updates.")
-        if stack and stack.status != "REVIEW_IN_PROGRESS":
+            if (stack := self._find(call)).status not in _UPDATABLE:
+                raise Refusal("ValidationError", f"Stack:{stack.id} is in {stack.status} state and can not be updated.")
+        elif stack and stack.status != "REVIEW_IN_PROGRESS":
             raise Refusal("ValidationError", f"Stack [{name}] already exists and cannot be created again")
         try:
             template = self._template(call.region, asked)
@@ -108,15 +113,20 @@ class CloudFormation:
         raise Refusal("ChangeSetNotFound", f"ChangeSet [{call.parameters['ChangeSetName']}] does not exist")
 
     def _describe_change_set(self, call: Call) -> Json:
-        stack, template, _ = self._change_set(call)
-        changes = [
-            {
-                "Type": "Resource",
-                "ResourceChange": {"Action": "Add", "LogicalResourceId": key, "ResourceType": it["Type"]},
-            }
-            for key, it in template["Resources"].items()
-        ]
+        stack, template, asked = self._change_set(call)
+        if asked.get("ChangeSetType") == "CREATE":
+            resources = template["Resources"].items()
+            found = [{"Action": "Add", "LogicalResourceId": key, "ResourceType": it["Type"]} for key, it in resources]
+        elif not (found := list(update.changes(stack, _version(template, asked)))):
+            reason = "The submitted information didn't contain changes."
+            return {"StackId": stack.id, "Status": "FAILED", "ExecutionStatus": "UNAVAILABLE", "StatusReason": reason}
+        changes = [{"Type": "Resource", "ResourceChange": change} for change in found]
         return {"StackId": stack.id, "Status": "CREATE_COMPLETE", "ExecutionStatus": "AVAILABLE", "Changes": changes}
+
+    def _delete_change_set(self, call: Call) -> Json:
+        self._change_set(call)
+        del self._change_sets[call.parameters["ChangeSetName"]]
+        return {}
 
     def _list_change_sets(self, call: Call) -> Json:
         stack = self._find(call)
@@ -124,10 +134,13 @@ class CloudFormation:
 
     def _execute_change_set(self, call: Call) -> Json:
         stack, template, asked = self._change_set(call)
-        stack.template = template
         self._change_sets = {key: other for key, other in self._change_sets.items() if other[0] is not stack}
-        stack.parameters = {it["ParameterKey"]: it["ParameterValue"] for it in asked.get("Parameters", ())}
-        stack.tags = asked.get("Tags", [])
+        version = _version(template, asked)
+        if asked.get("ChangeSetType") != "CREATE":
+            self._updates[stack.id] = begun = update.Update(stack, version, self._child)
+            threading.Thread(target=begun.run, daemon=True).start()
+            return {}
+        stack.template, stack.parameters, stack.tags = version.template, version.parameters, version.tags
         stack.enter("CREATE_IN_PROGRESS", "User Initiated")
         roll_back = asked.get("OnStackFailure", "ROLLBACK") == "ROLLBACK"
         threading.Thread(target=stack.create, kwargs={"roll_back": roll_back}, daemon=True).start()
@@ -166,7 +179,15 @@ class CloudFormation:
         return {"StackEvents": events[start:end][::-1], "NextToken": str(start) if start else None}
 
     def _resources(self, stack: Stack) -> dict[str, Json]:
-        return {event["LogicalResourceId"]: event for event in stack.events if event["PhysicalResourceId"] != stack.id}
+        """An update's deleting of a resource that it has replaced says nothing of the new one."""
+        ids = {name: made.ref for name, made in list(stack.made.items())}
+        return {
+            name: event
+            for event in list(stack.events)
+            if (name := event["LogicalResourceId"]) in stack.resources
+            and event["PhysicalResourceId"] != stack.id
+            and event["PhysicalResourceId"] in ("", ids.get(name, event["PhysicalResourceId"]))
+        }
 
     def _list_resources(self, call: Call) -> Json:
         return {"StackResourceSummaries": list(self._resources(self._find(call)).values())}
@@ -175,8 +196,12 @@ class CloudFormation:
         stack, logical_id = self._find(call), call.parameters["LogicalResourceId"]
         if not (resource := self._resources(stack).get(logical_id)):
             raise Refusal("ValidationError", f"Resource {logical_id} does not exist for stack {stack.name}")
-        metadata = json.dumps(stack.resolve(stack.resources[logical_id].get("Metadata", {})))
-        return {"StackResourceDetail": resource | {"Metadata": metadata}}
+        pending = self._updates[stack.id].metadata if stack.id in self._updates else {}
+        metadata = pending.get(logical_id) or stack.resolve(stack.resources[logical_id].get("Metadata", {}))
+        return {"StackResourceDetail": resource | {"Metadata": json.dumps(metadata)}}
+
+    def _child(self, parent: Stack, child_id: str, properties: Json) -> tuple[Stack, Json]:
+        return next(it for it in self._stacks if it.id == child_id), self._template(parent.region, properties)
 
     def _nested(self, order: Order) -> Made:
         parent = order.stack
@@ -223,3 +248,8 @@ class CloudFormation:
             reason, sender = signals[0]["Reason"], signals[0]["UniqueId"]
             raise ValueError(f"WaitCondition received failed message: '{reason}' for uniqueId: {sender}")
         return Made(order.name)
+
+
+def _version(template: Json, asked: Json) -> update.Version:
+    parameters = {it["ParameterKey"]: it["ParameterValue"] for it in asked.get("Parameters", ())}
+    return update.Version(template, parameters, asked.get("Tags", []))

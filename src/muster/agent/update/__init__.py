@@ -1,0 +1,39 @@
+"""Carrying a running cluster from one release to the next.
+
+The head node's `watcher` looks at the stack. It notes in a `journal` how things are, has the new release's own agent
+`switch` to it, and signals the outcome. The journal is kept until the stack says that the update stands, so until
+then it can be undone, even after a reboot.
+
+Its AWS calls are `cloudformation:DescribeStackResource`, `s3:GetObject` on artifacts and the user's scripts, and
+`s3:PutObject` on `<prefix>/update.json`.
+"""
+
+from __future__ import annotations
+
+import argparse
+import logging
+
+from muster.agent import layout
+
+
+def main(arguments: list[str]) -> int:
+    parser = argparse.ArgumentParser(prog="muster-agent update")
+    commands = parser.add_subparsers(dest="command", required=True)
+    commands.add_parser("watch", help="on the head node: follow the stack")
+    commands.add_parser("try", help="on the head node: switch to the release in the journal")
+    commands.add_parser("follow", help="on another node: mount what the manifest now lists")
+    command = parser.parse_args(arguments).command
+    logging.basicConfig(filename=layout.BOOT_LOG, format="%(asctime)s muster: update: %(message)s")
+    logging.getLogger("muster").setLevel(logging.INFO)
+
+    if command == "watch":
+        from muster.agent.update.watcher import Watcher
+
+        return Watcher().serve()
+    if command == "try":
+        from muster.agent.update.switch import try_release
+
+        return try_release()
+    from muster.agent.update.storage import follow
+
+    return follow()

@@ -1,0 +1,131 @@
+"""Giving a running Slurm new files, and taking nodes out of it."""
+
+from __future__ import annotations
+
+import re
+import tempfile
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+from muster.agent import layout
+from muster.agent.boot import actions, services
+from muster.agent.boot.node import Node
+from muster.agent.boot.slurm import controller_answers, fleet_status
+from muster.agent.boot.system import BootError, run, tail, wait_for, write
+from muster.agent.fleet.actions import SetNodes
+from muster.agent.fleet.policy.draft import OURS
+from muster.agent.fleet.policy.reasons import is_kept
+from muster.agent.fleet.slurm import Slurm
+from muster.agent.manifest import Manifest
+from muster.agent.manifest.fleet import Group
+from muster.agent.manifest.launch import Revision
+from muster.agent.update import edits
+
+__all__ = ["FILES", "controller_answers", "next_files", "replace_nodes", "switch", "vet"]
+
+FILES = ("slurm.conf", "gres.conf", "cgroup.conf", "custom.conf")
+"""Those that an update may change."""
+_PATIENCE = 120
+_SCONTROL = layout.SLURM_BIN / "scontrol"
+
+
+def next_files(node: Node, old: Manifest, found: dict[str, str]) -> dict[str, str]:
+    files = {
+        name: edits.carry_over(name, old.slurm_files.get(name, ""), found.get(name, ""), text)
+        for name, text in node.manifest.slurm_files.items()
+        if name not in ("head.conf", "custom.conf") and text != old.slurm_files.get(name)
+    }
+    if url := node.manifest.slurm_include:
+        files["custom.conf"] = actions.download(node, url, "the Slurm settings").decode()
+    return files
+
+
+def vet(files: dict[str, str]) -> None:
+    """Have Slurm parse them elsewhere. In their place, a wrong key would fail every command of every running job."""
+    with tempfile.TemporaryDirectory() as folder:
+        for path in layout.SLURM_ETC.iterdir():
+            Path(folder, path.name).symlink_to(path)
+        for name, text in files.items():
+            write(Path(folder, name), text)
+        try:
+            run("env", f"SLURM_CONF={folder}/slurm.conf", _SCONTROL, "show", "hostnames", "none")
+        except BootError as fault:
+            said = fault.evidence.replace(folder, str(layout.SLURM_ETC))
+            raise BootError(f"Slurm refuses the new settings: {_cause(said) or fault}", said) from fault
+
+
+def switch(manifest: Manifest, other: Manifest, files: dict[str, str], partitions: dict[str, str]) -> None:
+    paths = {layout.SLURM_ETC / name: text for name, text in files.items()}
+    changed = {path: text for path, text in paths.items() if not path.exists() or path.read_text() != text}
+    if changed and controller_answers():
+        _empty(set(_names(other.fleet.groups)) - set(_names(manifest.fleet.groups)), other)
+    if changed or not controller_answers():
+        # `scontrol reconfigure` alone kills Slurm 22.05 if the number of nodes has changed.
+        services.start("slurmctld", "stop")
+        for path, text in changed.items():
+            write(path, text)
+        _start_controller()
+        # This is for each slurmd.
+        run(_SCONTROL, "reconfigure")
+    for name, state in Slurm().partitions().items():
+        if partitions.get(name, state) != state:
+            _set_partition(name, partitions[name])
+
+
+def _set_partition(name: str, state: str) -> None:
+    run(_SCONTROL, "update", f"PartitionName={name}", f"State={state}")
+
+
+def _start_controller() -> None:
+    since = layout.SLURMCTLD_LOG.stat().st_size if layout.SLURMCTLD_LOG.exists() else 0
+    services.start("slurmctld")
+
+    def answers() -> bool:
+        if "fatal:" in (said := tail(layout.SLURMCTLD_LOG, since=since)):
+            raise BootError(f"slurmctld stopped: {_cause(said)}", said)
+        return controller_answers()
+
+    if not wait_for(answers, _PATIENCE):
+        raise BootError(f"slurmctld did not answer within {_PATIENCE} s", services.journal("slurmctld"))
+
+
+def _cause(said: str) -> str:
+    last = re.findall("fatal: (.*)", said)
+    errors = [error for error in re.findall("error: (.*)", said) if "more than once" not in error]
+    return "; ".join([*errors[:1], *last[-1:]])
+
+
+def _empty(going: set[str], manifest: Manifest) -> None:
+    """slurmctld kills the job of a node that it no longer has. So the job is requeued, and the instance ended."""
+    slurm, before = Slurm(), _instances(going)
+    if not before:
+        return
+    for queue in {group.queue for group in manifest.fleet.groups if going.intersection(_names([group]))}:
+        _set_partition(queue, "DOWN")
+    known = slurm.nodes()
+    for change in ("down", "power_down_force"):
+        slurm.set_nodes(SetNodes(change, [name for name in before if name in known], f"{OURS}removed by an update"))
+    wait_for(lambda: not before.items() & _instances(going).items(), _PATIENCE)
+
+
+def _instances(nodes: set[str]) -> dict[str, str]:
+    status = fleet_status()
+    return {name: it.instance for name, it in status.nodes.items() if name in nodes} if status else {}
+
+
+def replace_nodes(manifest: Manifest, revision: Revision) -> None:
+    """The fleet's daemon ends the instance of a node that Slurm powers down, and launches the next one anew."""
+    if not revision.replace:
+        return
+    slurm, names = Slurm(), set(_names(group for group in manifest.fleet.groups if group.key in revision.replace))
+    powered = (it for it in slurm.nodes().values() if it.name in names and it.condition.power in ("rising", "up"))
+    # One with no address has no instance yet.
+    if stale := [node.name for node in powered if node.address != node.name and not is_kept(node)]:
+        reason = f"{OURS}replaced by an update"
+        slurm.set_nodes(SetNodes("power_down_force" if revision.terminate else "power_down_asap", stale, reason))
+
+
+def _names(groups: Iterable[Group]) -> Iterator[str]:
+    for group in groups:
+        for kind, count in (("st", group.static_count), ("dy", group.dynamic_count)):
+            yield from (f"{group.queue}-{kind}-{group.resource}-{number + 1}" for number in range(count))

@@ -1,0 +1,80 @@
+"""Switching the head node to a manifest, and back. Every step is safe to repeat."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import partial
+
+from muster.agent import layout
+from muster.agent.boot import actions, cfnconfig, gpu_health, logs
+from muster.agent.boot.node import Node
+from muster.agent.boot.system import write
+from muster.agent.fleet import hooks
+from muster.agent.manifest import Manifest, codec
+from muster.agent.manifest.launch import Report
+from muster.agent.update import journal, slurm, storage
+from muster.agent.update.journal import Journal
+
+
+def try_release() -> int:
+    begun = codec.loads(Journal, journal.JOURNAL.read_text())
+    old, new = _manifests(begun)
+    node = _node(new)
+    try:
+        files = slurm.next_files(node, old, begun.slurm_files)
+        slurm.vet(files)
+        for step in _steps(node, old, files, begun.partitions):
+            step()
+        for number, script in enumerate(new.head.on_updated, 1):
+            actions.run(node, "OnNodeUpdated", number, script)
+        # Last, since the fleet's daemon and every booting node act on it at once.
+        write(layout.MANIFEST, codec.dumps(new))
+    except Exception as fault:
+        journal.save(journal.VERDICT, journal.failure(begun.revision, fault))
+        return 1
+    journal.save(journal.VERDICT, Report(begun.revision.id))
+    return 0
+
+
+def undo(begun: Journal) -> list[str]:
+    """Gives the causes of the steps that failed. None of them holds up the others."""
+    old, new = _manifests(begun)
+    if layout.MANIFEST.read_text() != begun.old_manifest:
+        write(layout.MANIFEST, begun.old_manifest)
+    faults = []
+    for step in _steps(_node(old), new, begun.slurm_files, begun.partitions):
+        try:
+            step()
+        except Exception as fault:
+            faults.append(journal.failure(begun.revision, fault).cause)
+    return faults
+
+
+def _manifests(begun: Journal) -> tuple[Manifest, Manifest]:
+    return codec.loads(Manifest, begun.old_manifest), codec.loads(Manifest, begun.new_manifest, begun.release.values)
+
+
+def _node(manifest: Manifest) -> Node:
+    node = Node()
+    node.manifest = manifest
+    return node
+
+
+def _steps(node: Node, other: Manifest, files: dict[str, str], partitions: dict[str, str]) -> list[Callable[[], None]]:
+    """From `other` to the node's manifest."""
+    return [
+        partial(storage.switch, node, other),
+        partial(gpu_health.prepare, node),
+        partial(hooks.install, node.manifest),
+        partial(_monitor, node, other),
+        partial(cfnconfig.write, node),
+        partial(write, layout.SHARED / "cluster-config.yaml", node.manifest.cluster_file),
+        partial(slurm.switch, node.manifest, other, files, partitions),
+    ]
+
+
+def _monitor(node: Node, other: Manifest) -> None:
+    if node.manifest.monitoring != other.monitoring:
+        anew = _node(node.manifest)
+        anew.first_boot = True
+        logs.start(anew)

@@ -1,0 +1,208 @@
+"""Updating a stack: forward in order, back in reverse if a step fails, and only then deleting what is left over."""
+
+import graphlib
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from functools import partial
+
+from muster.sandbox.cloud.calls import Json
+from muster.sandbox.cloud.stacks import in_place, intrinsics
+from muster.sandbox.cloud.stacks.stack import STACK, Made, Order, Stack
+from muster.targets.replacement import CREATE_ONLY
+
+_WAIT = "AWS::CloudFormation::WaitCondition"
+_POLICIES = ("DeletionPolicy", "UpdateReplacePolicy")
+
+
+@dataclass(frozen=True)
+class Version:
+    """What a stack is to be."""
+
+    template: Json
+    parameters: dict[str, str]
+    tags: list[Json]
+
+
+Nesting = Callable[[Stack, str, Json], tuple[Stack, Json]]
+"""For a stack, the id of its child and that child's properties: the child, and its new template."""
+
+
+def changes(stack: Stack, version: Version) -> Iterator[Json]:
+    """What a change set lists."""
+    after = replace(stack, template=version.template, parameters=version.parameters, made=dict(stack.made))
+    after.id, before, wanted = stack.id, _resolved(stack), after.resources
+    unknown = set[str]()
+
+    def look_up(name: str) -> object:
+        return f"<new {name}>" if name.partition(".")[0] in unknown else after.resolve({"Ref": name})
+
+    for name in _in_order(wanted):
+        now, was = intrinsics.resolve(wanted[name], look_up), before.get(name)
+        change = {"LogicalResourceId": name, "ResourceType": now["Type"]}
+        if was is None or _is_replaced(was, now):
+            unknown.add(name)
+            yield change | ({"Action": "Modify", "Replacement": "True"} if was else {"Action": "Add"})
+        elif _differs(was, now) or _is_retagged(now, stack.tags, version.tags):
+            yield change | {"Action": "Modify", "Replacement": "False"}
+    for name in before.keys() - wanted.keys():
+        yield {"LogicalResourceId": name, "ResourceType": before[name]["Type"], "Action": "Remove"}
+
+
+class Update:
+    def __init__(self, stack: Stack, version: Version, nesting: Nesting) -> None:
+        self._stack, self._version, self._nesting = stack, version, nesting
+        self._earlier = Version(stack.template, stack.parameters, stack.tags)
+        self._before = _resolved(stack)
+        self.metadata = {name: resource.get("Metadata", {}) for name, resource in self._before.items()}
+        """As DescribeStackResource shows it: a resource's changes when its turn comes."""
+        self._undoing: list[tuple[str, Callable[[], object]]] = []
+        self._old: list[tuple[str, Json, Made, str]] = []
+        self._new: list[tuple[str, Json, Made, str]] = []
+        """What goes if the update stands, and what goes if not, each with the policy that says how."""
+        self._children: list[Update] = []
+        self._become(version)
+        stack.enter("UPDATE_IN_PROGRESS", "User Initiated")
+
+    def run(self) -> None:
+        with self._stack._busy:
+            if self._forward():
+                self._clean_up("UPDATE_COMPLETE", forward=True)
+            elif self._backward():
+                self._clean_up("UPDATE_ROLLBACK_COMPLETE", forward=False)
+
+    def _become(self, version: Version) -> None:
+        stack = self._stack
+        stack.template, stack.parameters, stack.tags = version.template, version.parameters, version.tags
+
+    def _enter(self, status: str) -> None:
+        if not self._stack.cancelled.is_set():
+            self._stack.enter(status)
+
+    def _forward(self) -> bool:
+        stack = self._stack
+        for name in _in_order(stack.resources):
+            was, now = self._before.get(name), stack.resolve(stack.resources[name])
+            self.metadata[name] = now.get("Metadata", {})
+            if was is None:
+                done = stack._step(name, "CREATE", self._make)
+            elif _is_replaced(was, now):
+                done = stack._step(name, "UPDATE", self._replace)
+            elif _differs(was, now) or _is_retagged(now, self._earlier.tags, stack.tags):
+                done = stack._step(name, "UPDATE", partial(self._modify, now))
+            else:
+                continue
+            if not done:
+                return False
+        for name in [name for name in stack.made if name not in stack.resources]:
+            was = self._before[name]
+            self._old.append(
+                (name, was, stack.made.pop(name), was.get("DeletionPolicy", "").replace("ExceptOnCreate", ""))
+            )
+        return True
+
+    def _make(self, name: str) -> None:
+        stack, resource, old = self._stack, self._stack.resources[name], self._stack.made.get(name)
+        try:
+            stack._make(name)
+        finally:
+            if (made := stack.made.get(name)) and made is not old:
+                self._new.append((name, resource, made, resource.get("DeletionPolicy", "")))
+
+    def _replace(self, name: str) -> None:
+        made, old = self._stack.made, self._stack.made[name]
+        self._make(name)
+        self._old.append((name, self._before[name], old, self._stack.resources[name].get("UpdateReplacePolicy", "")))
+        self._undoing.append((name, partial(made.__setitem__, name, old)))
+
+    def _modify(self, now: Json, name: str) -> None:
+        stack, was = self._stack, self._before[name].get("Properties", {})
+        if now["Type"] == STACK:
+            self._update_child(name, now["Properties"])
+            return
+
+        def change(before: Json, after: Json, tags: list[Json]) -> None:
+            stack.made[name] = in_place.change(now["Type"], Order(stack, name, after), stack.made[name], before, tags)
+
+        change(was, now.get("Properties", {}), self._earlier.tags)
+        self._undoing.append((name, partial(change, now.get("Properties", {}), was, self._version.tags)))
+
+    def _update_child(self, name: str, properties: Json) -> None:
+        child, template = self._nesting(self._stack, self._stack.made[name].ref, properties)
+        parameters = {key: str(value) for key, value in properties.get("Parameters", {}).items()}
+        update = Update(child, Version(template, parameters, self._stack.tags), self._nesting)
+        self._children.append(update)
+
+        def undo() -> None:
+            if not update._backward():
+                raise ValueError(f"Embedded stack {child.id} was not successfully rolled back")
+
+        self._undoing.append((name, undo))
+        if not update._forward():
+            raise ValueError(f"Embedded stack {child.id} was not successfully updated")
+
+    def _backward(self) -> bool:
+        stack = self._stack
+        self._enter("UPDATE_ROLLBACK_IN_PROGRESS")
+        # A child that went all the way forward had set these aside.
+        stack.made |= {name: made for name, _, made, _ in self._old if name not in stack.made}
+        stack.made = {name: made for name, made in stack.made.items() if name in self._before}
+        self._become(self._earlier)
+        self.metadata.clear()
+        for name, undo in reversed(self._undoing):
+            if not stack._step(name, "UPDATE", lambda _, undo=undo: undo()):  # type: ignore[misc]
+                self._enter("UPDATE_ROLLBACK_FAILED")
+                return False
+        return True
+
+    def _clean_up(self, status: str, *, forward: bool) -> None:
+        stack = self._stack
+        self.metadata.clear()
+        stack.made = {name: stack.made[name] for name in _in_order(stack.resources)}
+        stack.outputs = {key: stack.resolve(it["Value"]) for key, it in stack.template.get("Outputs", {}).items()}
+        self._enter(f"{status}_CLEANUP_IN_PROGRESS")
+        for child in self._children:
+            child._clean_up(status, forward=forward)
+        for name, resource, made, policy in reversed(self._old if forward else self._new):
+            outcome, reason = "DELETE_SKIPPED" if policy == "Retain" else "DELETE_COMPLETE", ""
+            try:
+                if policy == "Snapshot" and made.snapshot:
+                    made.snapshot()
+                if policy != "Retain":
+                    made.delete()
+            # As on AWS, what cannot be deleted is left behind, and the update ends all the same.
+            except Exception as failure:
+                outcome, reason = "DELETE_FAILED", str(failure)
+            stack._record(name, resource["Type"], made.ref, outcome, reason)
+        self._enter(status)
+
+
+def _resolved(stack: Stack) -> dict[str, Json]:
+    return {name: stack.resolve(resource) for name, resource in stack.resources.items()}
+
+
+def _is_replaced(was: Json, now: Json) -> bool:
+    before, after = was.get("Properties", {}), now.get("Properties", {})
+    return any(before.get(key) != after.get(key) for key in CREATE_ONLY.get(now["Type"], ()))
+
+
+def _differs(was: Json, now: Json) -> bool:
+    return any(was.get(key) != now.get(key) for key in ("Type", "Properties", "Metadata", *_POLICIES))
+
+
+def _is_retagged(resource: Json, before: list[Json], after: list[Json]) -> bool:
+    return before != after and resource["Type"] in (STACK, *in_place.TAGGED)
+
+
+def _in_order(resources: dict[str, Json]) -> Iterator[str]:
+    """CloudFormation would wait for a signal while it makes the rest, so a wait condition comes as late as it can."""
+    graph = graphlib.TopologicalSorter[str]()
+    for name, resource in resources.items():
+        named = resource.get("DependsOn", [])
+        needed = [*intrinsics.references(resource), *([named] if isinstance(named, str) else named)]
+        graph.add(name, *(other for other in needed if other in resources))
+    graph.prepare()
+    ready: list[str] = []
+    while graph.is_active():
+        ready = sorted([*ready, *graph.get_ready()], key=lambda name: resources[name]["Type"] == _WAIT)
+        yield ready[0]
+        graph.done(ready.pop(0))

@@ -1,0 +1,253 @@
+"""One cluster's life, from `up` through good and bad updates to `down`. The tests run in order."""
+
+import copy
+import json
+import signal
+import subprocess
+
+import pytest
+import yaml
+
+from muster.aws.instances import instances_of
+from tests.sandbox.site import EXAMPLES, until
+
+SCRIPTS = "https://example.com/scripts"
+HOOK = '#!/bin/sh\necho "$1" >>/data/updates\n[ "$1" != bad ] || { echo no licence server; exit 42; }\n'
+
+
+class Life:
+    def __init__(self, site):
+        self.site = site
+        self.file = yaml.safe_load((EXAMPLES / "hello.yaml").read_text())
+        self.file["Scheduling"]["SlurmSettings"] = {"QueueUpdateStrategy": "DRAIN"}
+        self.file["SharedStorage"] = [
+            {"Name": "data", "StorageType": "Ebs", "MountDir": "/data", "EbsSettings": {"DeletionPolicy": "Retain"}}
+        ]
+        site.write("hook.sh", HOOK)
+
+    def arguments(self, command, file, *more):
+        maps = ("--map", f"{SCRIPTS}={self.site.home}") if command == "up" else ()
+        return command, self.site.write("life.yaml", yaml.safe_dump(file)), *maps, *more
+
+    def draft(self, hook=None):
+        file = copy.deepcopy(self.file)
+        if hook:
+            file["HeadNode"]["CustomActions"] = {"OnNodeUpdated": {"Script": f"{SCRIPTS}/hook.sh", "Args": [hook]}}
+        return file
+
+    def up(self, file, *more, status=0):
+        result = self.site.muster(*self.arguments("up", file, *more), status=status)
+        if not status:
+            self.file = file
+        return result
+
+    def plan(self, file, status=0):
+        return json.loads(self.site.muster(*self.arguments("plan", file, "--format=json"), status=status).stdout)
+
+    def run(self, command):
+        return self.site.run("life", command)
+
+    def instance(self, node):
+        return self.site.status("life")["fleet"]["nodes"].get(node, {}).get("instance")
+
+    def start_job(self, *options):
+        """It runs until /data/end-<job> exists."""
+        script = "until [ -e /data/end-$SLURM_JOB_ID ]; do sleep 1; done; hostname >/data/done-$SLURM_JOB_ID"
+        job = self.run(f"sbatch --parsable --exclusive {' '.join(options)} --wrap '{script}'")
+        until(lambda: self.job(job) == "RUNNING 0")
+        return job
+
+    def job(self, job):
+        """Its state, and how often it was requeued."""
+        return " ".join(self.run(f"squeue -h -t all -j {job} -O State,RestartCnt").split())
+
+    def state(self):
+        """All that a rollback must restore."""
+        files = "/opt/slurm/etc/*.conf /opt/parallelcluster/shared/{muster/manifest.json,cluster-config.yaml}"
+        on_head = self.run(f"cat {files} /etc/parallelcluster/cfnconfig; sinfo -h -o '%P %a %D'; findmnt -rno TARGET /more; :")
+        account = self.site.account()
+        stacks = account.client("cloudformation").describe_stacks()["Stacks"]
+        volumes = account.client("ec2").describe_volumes(Filters=[{"Name": "tag:Name", "Values": ["data", "more"]}])
+        templates = [account.client("cloudformation").get_template(StackName=it["StackId"]) for it in stacks]
+        sizes = {volume["VolumeId"]: volume["Size"] for volume in volumes["Volumes"]}
+        return on_head, [it["TemplateBody"] for it in templates], sizes
+
+    def blocks(self):
+        listing = self.run("sudo dumpe2fs -h /dev/nvme1n1 2>/dev/null | grep '^Block count'")
+        return int(listing.split()[-1])
+
+
+def queues(file):
+    return file["Scheduling"]["SlurmQueues"]
+
+
+def add_queue(file, name, **resource):
+    queues(file).append(copy.deepcopy(queues(file)[0]) | {"Name": name})
+    queues(file)[-1]["ComputeResources"][0] |= resource
+
+
+@pytest.fixture(scope="module")
+def life(site):
+    life = Life(site)
+    life.up(life.file)
+    life.head = instances_of(site.account(), "life")[0].id
+    life.run("echo precious >/data/file; echo KillWait=7 | sudo tee -a /opt/slurm/etc/slurm.conf")
+    life.long_job = life.start_job()
+    life.first_instance = until(lambda: life.instance("cpu-dy-c6i-1"))
+    return life
+
+
+def test_a_queue_is_added_another_changed_and_a_volume_grown_while_a_job_runs(life):
+    file, blocks = life.draft("good"), life.blocks()
+    add_queue(file, "big")
+    queues(file)[0]["Tags"] = [{"Key": "generation", "Value": "two"}]
+    file["SharedStorage"][0]["EbsSettings"]["Size"] = 200
+    file["SharedStorage"].append({"Name": "refs", "StorageType": "Efs", "MountDir": "/refs"})
+    file["Scheduling"]["SlurmSettings"]["ScaledownIdletime"] = 20
+    file["Tags"] = [{"Key": "project", "Value": "ocean"}]
+    result = life.up(file)
+    assert "life is updated" in result.stdout
+    assert "Replaces nodes:\n  + Scheduling.SlurmQueues[cpu].Tags[generation]\n      nodes: cpu-dy-c6i-1\n" in result.stderr
+
+    assert life.job(life.long_job) == "RUNNING 0"
+    assert life.run("sinfo -h -n cpu-dy-c6i-1 -o %T").startswith("draining")
+    assert life.blocks() > blocks
+    assert life.run("cat /data/updates; echo hello >/refs/file") == "good"
+    assert life.run("srun -p big cat /data/file /refs/file") == "precious\nhello"
+    settings = " ".join(life.run("scontrol show config | grep -E '^(KillWait|SuspendTime) '").split())
+    assert settings == "KillWait = 7 sec SuspendTime = 1200 sec"
+    tags = life.site.account().client("ec2").describe_tags(Filters=[{"Name": "resource-id", "Values": [life.head]}])
+    assert {tag["Key"]: tag["Value"] for tag in tags["Tags"]}["project"] == "ocean"
+    assert "already ready" in life.up(file).stdout
+
+
+def test_a_failing_script_rolls_back_the_stack_the_manifest_and_slurm(life):
+    before, file = life.state(), life.draft("bad")
+    add_queue(file, "doomed")
+    queues(file)[1]["Tags"] = [{"Key": "generation", "Value": "three"}]
+    file["SharedStorage"][0]["EbsSettings"]["Size"] = 400
+    file["SharedStorage"].append({"Name": "more", "StorageType": "Ebs", "MountDir": "/more"})
+    said = life.up(file, status=1).stderr
+    assert f"rolled back: the OnNodeUpdated script {SCRIPTS}/hook.sh exited with status 42\n  no licence server" in said
+    assert life.state() == before
+    assert life.job(life.long_job) == "RUNNING 0"
+    assert life.run("sinfo -h -n big-dy-c6i-1 -o %T") == "idle"
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("line", "cause"),
+    [("NoSuchKey=1", "Slurm refuses the new settings"), ("PartitionName=odd Nodes=nowhere", "slurmctld stopped")],
+)
+def test_settings_that_slurm_does_not_take_are_rolled_back(life, line, cause):
+    before, file = life.state(), life.draft()
+    life.site.write("extra.conf", f"{line}\n")
+    file["Scheduling"]["SlurmSettings"]["CustomSlurmSettingsIncludeFile"] = f"{SCRIPTS}/extra.conf"
+    assert f"rolled back: {cause}" in life.up(file, status=1).stderr
+    assert life.state() == before
+    assert life.job(life.long_job) == "RUNNING 0"
+
+
+@pytest.mark.slow
+def test_a_failure_after_the_head_node_has_switched_is_undone_there_too(life):
+    before, file = life.state(), life.draft()
+    (volume,) = before[2]
+    for _ in range(3):
+        life.site.account().client("ec2").modify_volume(VolumeId=volume, Size=200)
+    add_queue(file, "doomed")
+    queues(file)[1]["Tags"] = [{"Key": "generation", "Value": "three"}]
+    file["SharedStorage"][0]["EbsSettings"]["Size"] = 400
+    assert "maximum modification rate" in life.up(file, status=1).stderr
+    assert life.state() == before
+    assert life.run("sinfo -h -n big-dy-c6i-1 -o %T") == "idle"
+
+
+def test_no_data_is_lost_by_accident(life):
+    file = life.draft()
+    file["SharedStorage"][1]["Name"] = "references"
+    file["Scheduling"]["SlurmSettings"]["QueueUpdateStrategy"] = "TERMINATE"
+    said = life.up(file, "--yes", status=1).stderr
+    assert said.index("refs (Efs, /refs, fs-") < said.index("references would be new and empty") < said.index("Changes")
+    assert life.run("cat /refs/file") == "hello"
+
+
+def test_a_killed_up_is_resumed_and_a_second_update_meanwhile_refused(life):
+    site, file = life.site, life.draft()
+    site.write("wait.sh", "#!/bin/sh\nuntil [ -e /data/go ]; do sleep 0.2; done\n")
+    file["HeadNode"]["CustomActions"] = {"OnNodeUpdated": {"Script": f"{SCRIPTS}/wait.sh"}}
+    file["SharedStorage"].append({"Name": "late", "StorageType": "Ebs", "MountDir": "/late"})
+    for at in ("Submitting", "Updating the head node"):
+        command = site.command(*life.arguments("up", file))
+        with subprocess.Popen(command, env=site.env, stderr=subprocess.PIPE, text=True) as up:
+            assert any(at in line for line in up.stderr)
+            up.send_signal(signal.SIGKILL)
+    assert "another change to life is under way" in life.up(life.draft("other"), status=1).stderr
+    assert life.plan(file)["action"] == "resume"
+    life.run("touch /data/go")
+    life.up(file)
+    # This node was up before the volume was.
+    assert life.run("echo seen >/late/file; srun -w big-dy-c6i-1 -p big cat /late/file") == "seen"
+
+
+@pytest.mark.slow
+def test_terminate_requeues_only_the_jobs_of_the_nodes_that_go(life):
+    file = life.draft("good")
+    staying, going = life.start_job("-p big -w big-dy-c6i-1"), life.start_job("-p big")
+    instance = until(lambda: life.instance("big-dy-c6i-2"))
+    file["Scheduling"]["SlurmSettings"]["QueueUpdateStrategy"] = "TERMINATE"
+    queues(file)[1]["ComputeResources"][0]["MaxCount"] = 1
+    life.up(file)
+    assert (life.job(staying), life.job(going), life.job(life.long_job)) == ("RUNNING 0", "PENDING 1", "RUNNING 0")
+    until(lambda: instance not in [it.id for it in instances_of(life.site.account(), "life")], 60)
+
+    instance, file = life.instance("big-dy-c6i-1"), life.draft()
+    queues(file)[1]["Tags"] = [{"Key": "generation", "Value": "four"}]
+    life.up(file)
+    until(lambda: life.job(staying).endswith(" 1"))
+    until(lambda: instance not in [it.id for it in instances_of(life.site.account(), "life")], 60)
+    life.run(f"scancel {staying} {going}")
+
+
+def test_the_job_and_the_file_are_intact_and_the_drained_node_comes_back_changed(life):
+    assert life.instance("cpu-dy-c6i-1") == life.first_instance
+    life.run(f"touch /data/end-{life.long_job}")
+    until(lambda: life.job(life.long_job) == "COMPLETED 0")
+    until(lambda: life.instance("cpu-dy-c6i-1") != life.first_instance)
+    assert life.run(f"srun -w cpu-dy-c6i-1 cat /data/file /data/done-{life.long_job}") == "precious\ncpu-dy-c6i-1"
+    tagged = [{"Name": "tag:generation", "Values": ["two"]}, {"Name": "tag:muster:queue", "Values": ["cpu"]}]
+    assert life.site.account().client("ec2").describe_instances(Filters=tagged)["Reservations"]
+    assert life.head in [it.id for it in instances_of(life.site.account(), "life")]
+
+
+@pytest.mark.slow
+def test_storage_that_is_named_is_deleted_and_a_stopped_queue_removed(life):
+    file, efs = life.draft(), life.site.account().client("efs")
+    del file["SharedStorage"][1:], queues(file)[1]
+    file["Scheduling"]["SlurmSettings"]["QueueUpdateStrategy"] = "COMPUTE_FLEET_STOP"
+    life.site.muster("stop", "life", "--yes")
+    life.up(file, "--delete-storage", "refs", status=1)
+    assert efs.describe_file_systems()["FileSystems"]
+    life.up(file, "--delete-storage", "refs", "--delete-storage", "late")
+    assert not efs.describe_file_systems()["FileSystems"]
+    assert life.run("sinfo -h -o '%P %a'; findmnt /late; findmnt /refs; :") == "cpu* inact"
+    life.site.muster("start", "life")
+    assert life.run("srun cat /data/file") == "precious"
+
+
+def test_down_leaves_only_what_was_to_be_retained(life):
+    site, account = life.site, life.site.account()
+    # Any stack keeps the sandbox, and so what is left, in being.
+    cloudformation = account.client("cloudformation")
+    body = '{"Resources": {"A": {"Type": "AWS::CloudFormation::WaitConditionHandle"}}}'
+    cloudformation.create_change_set(StackName="other", ChangeSetName="a", ChangeSetType="CREATE", TemplateBody=body)
+    site.muster("down", "life")
+    own = [{"Name": "tag:muster:cluster", "Values": ["life"]}]
+    ec2 = account.client("ec2")
+    volumes = ec2.describe_volumes(Filters=own)["Volumes"]
+    assert [(it["Size"], it["State"]) for it in volumes] == [(200, "available")]
+    assert not instances_of(account, "life")
+    assert not account.client("efs").describe_file_systems()["FileSystems"]
+    assert not ec2.describe_launch_templates()["LaunchTemplates"]
+    assert not ec2.describe_security_groups(Filters=own)["SecurityGroups"]
+    assert not [role for role in account.client("iam").list_roles()["Roles"] if "/life/" in role["Path"]]
+    assert [stack["StackName"] for stack in cloudformation.describe_stacks()["Stacks"]] == ["other"]
