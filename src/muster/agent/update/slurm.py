@@ -21,8 +21,6 @@ from muster.agent.manifest.fleet import Group
 from muster.agent.manifest.launch import Revision
 from muster.agent.update import edits
 
-__all__ = ["FILES", "controller_answers", "next_files", "replace_nodes", "switch", "vet"]
-
 FILES = ("slurm.conf", "gres.conf", "cgroup.conf", "custom.conf")
 """Those that an update may change."""
 _PATIENCE = 120

@@ -47,6 +47,8 @@ def undo(begun: Journal) -> list[str]:
             step()
         except Exception as fault:
             faults.append(journal.failure(begun.revision, fault).cause)
+    for name in set(slurm.FILES) - begun.slurm_files.keys():
+        (layout.SLURM_ETC / name).unlink(missing_ok=True)
     return faults
 
 

@@ -16,6 +16,7 @@ from botocore.exceptions import BotoCoreError, ClientError
 from muster.agent import layout
 from muster.agent.boot import services
 from muster.agent.boot.node import Node
+from muster.agent.boot.slurm import controller_answers
 from muster.agent.boot.system import BootError, directory, log, tail, write
 from muster.agent.fleet.slurm import Slurm
 from muster.agent.manifest import codec
@@ -98,7 +99,7 @@ class Watcher:
         new = self._node.fetch(release.manifest).decode()
         files = {path.name: path.read_text() for path in layout.SLURM_ETC.glob("*.conf") if path.name in slurm.FILES}
         # A slurmctld that is down may be what the update is meant to cure.
-        partitions = Slurm().partitions() if slurm.controller_answers() else {}
+        partitions = Slurm().partitions() if controller_answers() else {}
         journal.save(JOURNAL, Journal(release, revision, layout.MANIFEST.read_text(), new, files, partitions))
 
     def _try(self, revision: Revision) -> None:
