@@ -64,7 +64,9 @@ class Life:
     def state(self):
         """All that a rollback must restore."""
         files = "/opt/slurm/etc/*.conf /opt/parallelcluster/shared/{muster/manifest.json,cluster-config.yaml}"
-        on_head = self.run(f"cat {files} /etc/parallelcluster/cfnconfig; sinfo -h -o '%P %a %D'; findmnt -rno TARGET /more; :")
+        on_head = self.run(
+            f"cat {files} /etc/parallelcluster/cfnconfig; sinfo -h -o '%P %a %D'; findmnt -rno TARGET /more; :"
+        )
         account = self.site.account()
         stacks = account.client("cloudformation").describe_stacks()["Stacks"]
         volumes = account.client("ec2").describe_volumes(Filters=[{"Name": "tag:Name", "Values": ["data", "more"]}])
@@ -107,7 +109,10 @@ def test_a_queue_is_added_another_changed_and_a_volume_grown_while_a_job_runs(li
     file["Tags"] = [{"Key": "project", "Value": "ocean"}]
     result = life.up(file)
     assert "life is updated" in result.stdout
-    assert "Replaces nodes:\n  + Scheduling.SlurmQueues[cpu].Tags[generation]\n      nodes: cpu-dy-c6i-1\n" in result.stderr
+    assert (
+        "Replaces nodes:\n  + Scheduling.SlurmQueues[cpu].Tags[generation]\n      nodes: cpu-dy-c6i-1\n"
+        in result.stderr
+    )
 
     assert life.job(life.long_job) == "RUNNING 0"
     assert life.run("sinfo -h -n cpu-dy-c6i-1 -o %T").startswith("draining")

@@ -1,0 +1,54 @@
+"""An update's template, and what CloudFormation would make of it."""
+
+import pytest
+
+from muster.targets import replacement
+from muster.targets.replacement import CREATE_ONLY
+from tests.targets.bundles import EXAMPLES, bundle_of, bundle_of_file, lint, templates
+from tests.updates.plans import EBS, EFS, LUSTRE, SECOND, planned
+
+RICH = (
+    f"{LUSTRE}; S.FsxLustreSettings.DataRepositoryAssociations: "
+    "[{Name: a, DataRepositoryPath: 's3://b/p', FileSystemPath: /p}]; "
+    "SharedStorage[1]: {Name: e, StorageType: Efs, MountDir: /e, EfsSettings: {Encrypted: true, KmsKeyId: k}}; "
+    "SharedStorage[2]: {Name: v, StorageType: Ebs, MountDir: /v}; H.Networking.ElasticIp: true; Iam.ResourcePrefix: own-"
+)
+
+
+def test_what_takes_a_new_resource_is_what_cloudformations_schemas_say():
+    from cfnlint.schema import PROVIDER_SCHEMA_MANAGER
+
+    used = {}
+    for bundle in (bundle_of(RICH), *map(bundle_of_file, EXAMPLES)):
+        for resource in (it for template in templates(bundle).values() for it in template["Resources"].values()):
+            used.setdefault(resource["Type"], set()).update(resource.get("Properties", ()))
+    assert used.keys() >= CREATE_ONLY.keys()
+    for kind, properties in used.items():
+        schema = PROVIDER_SCHEMA_MANAGER.get_resource_schema("us-east-1", kind).schema
+        fixed = {pointer.split("/")[2] for pointer in schema.get("createOnlyProperties", ())}
+        assert fixed & properties <= CREATE_ONLY.get(kind, set()) <= fixed, kind
+
+
+def test_a_replacement_spreads_to_what_refers_to_the_resource():
+    old, new = (bundle_of(f"{EFS}; {change}").template for change in ("", "S.EfsSettings.Encrypted: true"))
+    actions = {step.kind.removeprefix("AWS::"): step.action for step in replacement.steps(old, new)}
+    assert actions == {"EFS::FileSystem": "replace", "EFS::MountTarget": "replace", "EC2::Instance": "modify"}
+
+
+@pytest.fixture(scope="module")
+def growth():
+    return planned(EBS, f"S.EbsSettings.Size: 50; {SECOND}")
+
+
+def test_an_updates_template_passes_cfn_lint(growth):
+    # Its own resources name all that they wait for, even what they would wait for anyway.
+    assert [found for found in lint(growth.bundle) if "W3005" not in found] == []
+
+
+def test_a_volume_is_modified_only_after_all_that_can_be_undone(growth):
+    resources = growth.bundle.template["Resources"]
+    (trial,) = resources["StorageDataVolume"]["DependsOn"]
+    seal = trial.replace("Trial", "Seal")
+    after = resources.keys() - {trial, f"{trial}Signal", *resources[trial]["DependsOn"]}
+    assert after == {"StorageDataVolume", "StorageDataVolumeAttachment", seal}
+    assert set(resources[seal]["DependsOn"]) == after - {seal} | {trial}
