@@ -23,7 +23,12 @@ _ARGUMENTS = {
 
 @click.group()
 def sandbox() -> None:
-    """Rehearse failures in the local sandbox."""
+    """Rehearse failures in the local sandbox.
+
+    \b
+    Example:
+      muster sandbox fault hello reboot-head
+    """
 
 
 @sandbox.command()
