@@ -1,0 +1,5 @@
+import sys
+
+from muster.cli.pcluster import main
+
+sys.exit(main())

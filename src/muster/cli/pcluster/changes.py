@@ -1,0 +1,115 @@
+"""`create-cluster`, `update-cluster` and `delete-cluster`."""
+
+import sys
+from argparse import Namespace
+from contextlib import suppress
+from pathlib import Path
+
+from muster.aws.account import Account
+from muster.cli.pcluster import shapes
+from muster.cli.pcluster.clusters import describe_cluster, named
+from muster.cli.pcluster.replies import BadRequest, Json, NotFound, Refusal, sentence
+from muster.cli.place import Place
+from muster.errors import MusterError
+from muster.operations import build, clusters, describe, down, unattended, up
+from muster.operations.check import Review, review
+from muster.operations.update import await_end
+from muster.targets import Bundle
+
+_DRY_RUN = "Request would have succeeded, but DryRun flag is set."
+
+
+def create(place: Place, given: Namespace) -> Json:
+    bundle, messages = _bundle(place, given)
+    account, name = place.account(), given.cluster_name
+    with suppress(NotFound):
+        named(place, given)
+        raise MusterError(f"Cluster '{name}' already exists.")
+    plan = up.decide(account, bundle)
+    if given.dryrun:
+        raise Refusal({"message": _DRY_RUN} | messages)
+    stack_id = _submit(account, plan, given, keep_failed=not given.rollback_on_failure)
+    if not given.wait:
+        return {"cluster": shapes.summary(name, stack_id, "CREATE_IN_PROGRESS")} | messages
+    unattended.join(account, clusters.require(account, name))
+    return _outcome(place, given, "CREATE_COMPLETE")
+
+
+def update(place: Place, given: Namespace) -> Json:
+    bundle, messages = _bundle(place, given)
+    (account, cluster), name = named(place, given), given.cluster_name
+    plan = None if cluster.stack.busy else up.decide(account, bundle, force=bool(given.force_update))
+    if not plan or plan.action not in ("update", "nothing"):
+        raise BadRequest(f"Cannot execute update while stack is in {cluster.stack.status} status.")
+    if plan.action == "nothing":
+        raise BadRequest("No changes found in your cluster configuration.")
+    changes = {"changeSet": [shapes.change(change) for change in plan.changes]}
+    if plan.refused:
+        errors = [
+            (shapes.change(it) if isinstance(it, up.Change) else shapes.loss(it))
+            | {"message": f"{it.refusal}; {it.fix}"}
+            for it in plan.refused
+        ]
+        raise Refusal({"message": "Update failure", "updateValidationErrors": errors} | changes)
+    if given.dryrun:
+        raise Refusal({"message": _DRY_RUN} | changes | messages)
+    stack_id = _submit(account, plan, given)
+    if not given.wait:
+        return {"cluster": shapes.summary(name, stack_id, "UPDATE_IN_PROGRESS")} | changes | messages
+    try:
+        await_end(account, name, _quietly)
+    except MusterError as fault:
+        # The reply has a place for the cause only if a creation fails.
+        print(f"ERROR: {sentence(fault)}", file=sys.stderr)
+        raise Refusal(describe_cluster(place, given)) from fault
+    return _outcome(place, given, "UPDATE_COMPLETE")
+
+
+def delete(place: Place, given: Namespace) -> Json:
+    (account, cluster), name = named(place, given), given.cluster_name
+    if given.wait:
+        down.carry_out(account, down.decide(account, name), _quietly)
+        return {"message": f"Successfully deleted cluster '{name}'."}
+    return {"cluster": shapes.summary(name, cluster.stack.id, unattended.begin_removal(account, cluster))}
+
+
+def _bundle(place: Place, given: Namespace) -> tuple[Bundle, Json]:
+    """And the reply's `validationMessages`, if there are any."""
+    file, options = given.cluster_configuration, {"name": given.cluster_name, "suppress": given.suppress_validators}
+    if not Path(file).is_file():
+        raise BadRequest(f"'{file}' is not a regular file")
+    checked = review(file, region=place.region, **options)
+    if not checked.failed:
+        checked = place.review(file, **options)
+    checked, bundle = build.build(checked)
+    messages = [shapes.validation(finding) for finding in checked.findings]
+    levels = list(shapes.LEVELS.values())
+    if not bundle or any(levels.index(it["level"]) >= levels.index(given.validation_failure_level) for it in messages):
+        raise _invalid(checked, messages)
+    return bundle, {"validationMessages": messages} if messages else {}
+
+
+def _invalid(checked: Review, messages: list[Json]) -> Exception:
+    if any(finding.rule == "region-conflict" for finding in checked.findings):
+        return BadRequest("region is set in both parameter and configuration and conflicts.")
+    if not checked.blueprint:
+        return BadRequest(f"Configuration must be a valid YAML document: {messages[0]['message']}")
+    return Refusal({"configurationValidationErrors": messages, "message": "Invalid cluster configuration."})
+
+
+def _submit(account: Account, plan: up.Plan, given: Namespace, *, keep_failed: bool = False) -> str:
+    text = Path(given.cluster_configuration).read_bytes()
+    stack_id = up.carry_out(account, plan, _quietly, keep_failed=keep_failed, wait=False)
+    describe.keep_file(account, plan.bundle, text)
+    return stack_id
+
+
+def _outcome(place: Place, given: Namespace, success: str) -> Json:
+    reply = describe_cluster(place, given)
+    if reply["clusterStatus"] != success:
+        raise Refusal(reply)
+    return reply
+
+
+def _quietly(activity: str, done: float) -> None:
+    """Scripts often send both streams to jq."""

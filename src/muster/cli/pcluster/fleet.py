@@ -1,0 +1,43 @@
+"""The commands about the compute fleet and a cluster's instances."""
+
+from argparse import Namespace
+from contextlib import suppress
+
+from muster.cli.pcluster import shapes
+from muster.cli.pcluster.clusters import named
+from muster.cli.pcluster.replies import BadRequest, Json, NotFound
+from muster.cli.place import NoSandbox, Place
+from muster.operations import describe, orders, unattended
+
+
+def describe_fleet(place: Place, given: Namespace) -> Json:
+    return shapes.fleet(orders.state(*named(place, given)))
+
+
+def update_fleet(place: Place, given: Namespace) -> Json:
+    if not given.status.endswith("_REQUESTED"):
+        raise BadRequest("the status of a Slurm fleet can only be set to START_REQUESTED or STOP_REQUESTED")
+    return shapes.fleet(orders.place(*named(place, given), run=given.status == "START_REQUESTED"))
+
+
+def describe_instances(place: Place, given: Namespace) -> Json:
+    """An unknown cluster has no instances, and that is no error."""
+    with suppress(NotFound):
+        named(place, given)
+    try:
+        account = place.account(given.cluster_name)
+    except NoSandbox:
+        return {"instances": []}
+    role = next((role for role, kind in shapes.NODE_TYPES.items() if kind == given.node_type), None)
+    found, token = describe.instances(account, given.cluster_name, role, given.queue_name, given.next_token)
+    return shapes.present(instances=[shapes.instance(record) for record in found], nextToken=token)
+
+
+def delete_instances(place: Place, given: Namespace) -> None:
+    try:
+        named(place, given)
+    except NotFound:
+        if not given.force:
+            raise
+    with suppress(NoSandbox):
+        unattended.terminate_compute(place.account(given.cluster_name), given.cluster_name)

@@ -1,0 +1,165 @@
+"""AWS's records and Muster's findings in the shapes that `pcluster` prints."""
+
+import json
+import re
+from datetime import UTC, datetime
+from typing import TYPE_CHECKING, Any
+
+from muster.agent import tags
+from muster.agent.manifest.site import POOL_TAG
+from muster.cli.pcluster.replies import Json
+from muster.facts.systems import IMAGE_RELEASE
+from muster.findings import Finding
+
+if TYPE_CHECKING:
+    from muster.operations.describe import Description, LoginPool
+    from muster.operations.orders import State
+    from muster.operations.up import Change, Loss
+
+NODE_TYPES = {"head": "HeadNode", "compute": "ComputeNode", "login": "LoginNode"}
+LEVELS = {"note": "INFO", "warning": "WARNING", "error": "ERROR"}
+
+_EVENT = (
+    "StackId EventId StackName LogicalResourceId PhysicalResourceId ResourceType Timestamp ResourceStatus "
+    "ResourceStatusReason ResourceProperties ClientRequestToken"
+)
+_FAILURE_CODES = {
+    "could not download the OnNodeStart": "OnNodeStartDownloadFailure",
+    "could not download the OnNodeConfigured": "OnNodeConfiguredDownloadFailure",
+    "the OnNodeStart script": "OnNodeStartExecutionFailure",
+    "the OnNodeConfigured script": "OnNodeConfiguredExecutionFailure",
+    "the static nodes did not start": "StaticNodeBootstrapFailure",
+    "the head node of": "HeadNodeBootstrapFailure",
+    r"\(AWS::.*\) failed": "ResourceCreationFailure",
+}
+"""By the words of the cause. The first that matches counts."""
+
+
+def version() -> Json:
+    """Scripts compare it with ParallelCluster's releases, so it is the release that Muster follows."""
+    return {"version": IMAGE_RELEASE}
+
+
+def present(**fields: Any) -> Json:
+    """A field with no value is left out, never null."""
+    return {key: value for key, value in fields.items() if value is not None}
+
+
+def moment(when: datetime | float | None) -> str | None:
+    """A number is milliseconds since the epoch."""
+    if when is None:
+        return None
+    utc = when.astimezone(UTC) if isinstance(when, datetime) else datetime.fromtimestamp(when / 1000, UTC)
+    return utc.isoformat(timespec="milliseconds").replace("+00:00", "Z")
+
+
+def cluster_status(stack_status: str) -> str:
+    if stack_status.startswith("ROLLBACK_"):
+        return "CREATE_FAILED"
+    if stack_status.startswith("UPDATE_") and stack_status.endswith("IN_PROGRESS"):
+        return "UPDATE_IN_PROGRESS"
+    return "UPDATE_FAILED" if stack_status.startswith("UPDATE_ROLLBACK_") else stack_status
+
+
+def summary(name: str, stack_id: str, stack_status: str) -> Json:
+    return {
+        "clusterName": name,
+        "cloudformationStackStatus": stack_status,
+        "cloudformationStackArn": stack_id,
+        "region": stack_id.split(":")[3],
+        "version": IMAGE_RELEASE,
+        "clusterStatus": cluster_status(stack_status),
+        "scheduler": {"type": "slurm"},
+    }
+
+
+def detail(found: "Description") -> Json:
+    stack = found.stack
+    known = summary(stack["StackName"], stack["StackId"], stack["StackStatus"])
+    # Only here does `pcluster` spell it with a capital F.
+    known["cloudFormationStackStatus"] = known.pop("cloudformationStackStatus")
+    return known | present(
+        creationTime=moment(stack["CreationTime"]),
+        lastUpdatedTime=moment(stack.get("LastUpdatedTime", stack["CreationTime"])),
+        computeFleetStatus=found.fleet.stage.upper(),
+        clusterConfiguration={"url": found.file_url or "NOT_AVAILABLE"},
+        tags=[{"key": tag["Key"], "value": tag["Value"]} for tag in stack.get("Tags", ())],
+        headNode=found.head_node and _machine(found.head_node),
+        loginNodes=[_login_pool(pool, known["clusterStatus"]) for pool in found.login_pools] or None,
+        failures=[failure(found.failure)] if found.failure else None,
+    )
+
+
+def _login_pool(found: "LoginPool", status: str) -> Json:
+    waiting = not found.pool.in_service and (found.not_in_service or status == "CREATE_IN_PROGRESS")
+    return {
+        "status": "failed" if status == "CREATE_FAILED" else "pending" if waiting else "active",
+        "poolName": found.pool.name,
+        "address": found.pool.address,
+        "scheme": found.scheme,
+        "healthyNodes": len(found.pool.in_service),
+        "unhealthyNodes": found.not_in_service,
+    }
+
+
+def failure(cause: str) -> Json:
+    headline = cause.partition("\n")[0]
+    code = next((code for words, code in _FAILURE_CODES.items() if re.search(words, headline)), None)
+    return {"failureCode": code or "ClusterCreationFailure", "failureReason": cause}
+
+
+def fleet(state: "State") -> Json:
+    return present(status=state.stage.upper(), lastStatusUpdatedTime=moment(state.as_of and state.as_of * 1000))
+
+
+def instance(record: Json) -> Json:
+    own = {tag["Key"]: tag["Value"] for tag in record["Tags"]}
+    kind = NODE_TYPES.get(own.get(tags.ROLE, ""))
+    return _machine(record) | present(nodeType=kind, queueName=own.get(tags.QUEUE), poolName=own.get(POOL_TAG))
+
+
+def _machine(record: Json) -> Json:
+    return present(
+        launchTime=moment(record["LaunchTime"]),
+        instanceId=record["InstanceId"],
+        publicIpAddress=record.get("PublicIpAddress"),
+        instanceType=record["InstanceType"],
+        state=record["State"]["Name"],
+        privateIpAddress=record.get("PrivateIpAddress"),
+    )
+
+
+def stack_event(record: Json) -> Json:
+    fields = {key[0].lower() + key[1:]: record.get(key) for key in _EVENT.split()}
+    return present(**fields | {"timestamp": moment(record["Timestamp"])})
+
+
+def log_stream(record: Json) -> Json:
+    times = ("creationTime", "firstEventTimestamp", "lastEventTimestamp", "lastIngestionTime")
+    return present(
+        logStreamName=record["logStreamName"],
+        logStreamArn=record.get("arn"),
+        uploadSequenceToken=record.get("uploadSequenceToken"),
+        **{key: moment(record.get(key)) for key in times},
+    )
+
+
+def validation(finding: Finding) -> Json:
+    """Its type is a name that `--suppress-validators type:` takes: ParallelCluster's, where the rule has one."""
+    from muster.rules import find_rules
+
+    aliases = [alias for rule in find_rules(finding.rule) for alias in rule.aliases]
+    message = f"{finding.message} (line {finding.line}); {finding.fix}"
+    return {"level": LEVELS[finding.level], "type": next(iter(aliases), finding.rule), "message": message}
+
+
+def change(found: "Change") -> Json:
+    return {"parameter": found.path, "requestedValue": _value(found.new), "currentValue": _value(found.old)}
+
+
+def loss(found: "Loss") -> Json:
+    return {"parameter": f"SharedStorage[{found.name}]", "requestedValue": "-", "currentValue": found.directory}
+
+
+def _value(value: Any) -> str:
+    return "-" if value is None else value if isinstance(value, str) else json.dumps(value)

@@ -1,0 +1,66 @@
+"""A cluster's logs and its stack's events, as one archive."""
+
+import io
+import json
+import tarfile
+import time
+from collections.abc import Iterator, Sequence
+from typing import IO
+
+from muster.aws import logs, records
+from muster.aws.account import Account
+from muster.aws.bucket import Bucket
+from muster.aws.logs import Stream
+from muster.operations.clusters import Cluster
+
+
+def write(
+    account: Account,
+    cluster: Cluster,
+    group: str,
+    streams: Sequence[Stream],
+    span: tuple[int | None, int | None],
+    out: IO[bytes],
+) -> str:
+    """Write a .tar.gz, and give the name of the folder in it. `span` is in milliseconds since the epoch."""
+    name = cluster.stack.name
+    folder = f"{name}-logs-{time.strftime('%Y%m%d%H%M', time.gmtime())}"
+    with tarfile.open(fileobj=out, mode="w:gz") as archive:
+
+        def add(path: str, text: str) -> None:
+            member, body = tarfile.TarInfo(f"{folder}/{path}"), text.encode()
+            member.size, member.mtime = len(body), int(time.time())
+            archive.addfile(member, io.BytesIO(body))
+
+        add(f"{name}-cfn-events", json.dumps(list(_events(account, cluster)), indent=2, default=str))
+        for stream in streams:
+            # A node chooses its streams' names, and must not thereby choose where a file is unpacked.
+            add(f"cloudwatch-logs/{stream.name.replace('/', '_')}", "".join(_lines(account, group, stream, *span)))
+    return folder
+
+
+def publish(account: Account, bucket: Bucket, key: str, body: bytes) -> str:
+    """Gives an address that is good for an hour."""
+    bucket.put({key: body})
+    return records.link(account, bucket, key)
+
+
+def _events(account: Account, cluster: Cluster) -> Iterator[records.Json]:
+    token = None
+    while True:
+        events, token = records.events(account, cluster.stack.id, token)
+        yield from events
+        if not token:
+            return
+
+
+def _lines(account: Account, group: str, stream: Stream, start: int | None, end: int | None) -> Iterator[str]:
+    token = None
+    while True:
+        page = logs.page(account, group, stream.name, token=token, start=start, end=end)
+        for entry in page.entries:
+            second = time.strftime("%Y-%m-%dT%H:%M:%S", time.gmtime(entry.time // 1000))
+            yield f"{second}.{entry.time % 1000:03}Z {entry.message}\n"
+        if page.forward == token:
+            return
+        token = page.forward
