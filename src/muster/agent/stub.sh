@@ -19,6 +19,8 @@ fail() {
   exit 1
 }
 
+# boto3 would give the metadata service one second, once, to hand over the node's credentials.
+patience='AWS_METADATA_SERVICE_TIMEOUT=5 AWS_METADATA_SERVICE_NUM_ATTEMPTS=10'
 python=
 for candidate in /opt/parallelcluster/pyenv/versions/*/envs/{node,cookbook}_virtualenv/bin/python /usr/bin/python3; do
   "$candidate" -c 'import sys, importlib.util as u; sys.exit(sys.version_info < (3, 9) or not u.find_spec("boto3"))' \
@@ -26,7 +28,8 @@ for candidate in /opt/parallelcluster/pyenv/versions/*/envs/{node,cookbook}_virt
 done
 [ -n "$python" ] || fail "the image has no Python 3.9 or later with boto3"
 
-fault=$("$python" - 2>&1 <<'FETCH'
+# shellcheck disable=SC2086
+fault=$(env $patience "$python" - 2>&1 <<'FETCH'
 import boto3, botocore.config, hashlib, json, pathlib
 launch = json.load(open("/etc/muster/launch.json"))
 config = botocore.config.Config(launch["region"], connect_timeout=10, retries={"mode": "standard", "max_attempts": 8},
@@ -41,6 +44,6 @@ pathlib.Path("/etc/muster/release.json").write_text(json.dumps(release))
 FETCH
 ) || fail "could not fetch the agent: ${fault##*$'\n'}"
 
-printf '#!/bin/sh\nexec %s /opt/muster/agent.pyz "$@"\n' "$python" >/opt/muster/bin/muster-agent
+printf '#!/bin/sh\nexec env %s %s /opt/muster/agent.pyz "$@"\n' "$patience" "$python" >/opt/muster/bin/muster-agent
 chmod 755 /opt/muster/bin/muster-agent
 exec /opt/muster/bin/muster-agent boot

@@ -122,6 +122,7 @@ class Seeder:
             architecture=wishes.architecture,
             virtualization_type="hvm",
             root_device_type="ebs",
+            boot_mode="uefi-preferred",
             root_device_name=system.root_device,
             region_name=f"{wishes.region}a",
             tags=built | {"parallelcluster:build_status": "available"} | tag_map(tags),
