@@ -92,7 +92,7 @@ MUSTER_ONLY = [
     Difference("ebs-cannot-boot"),
     Difference("ebs-iops", "cannot have 0 IOPS"),
     Difference("ebs-throughput", "takes no Throughput"),
-    Difference("existing-storage-settings", "Raid|the policy"),
+    Difference("existing-storage-settings", "Raid|the policy|^AutoImportPolicy"),
     Difference("fsx-unreachable", "is FSx for"),
     Difference("gdr-without-efa"),
     Difference("lustre-association-paths"),
