@@ -21,8 +21,9 @@ def main() -> None:
         for number, line in enumerate(lines, 1)
         if line
     ]
-    start = f'<svg xmlns="http://www.w3.org/2000/svg" width="{width}" height="{height}" font-family="monospace" font-size="13">'
-    background = f'<rect width="{width}" height="{height}" rx="8" fill="#0d1117"/>'
+    size = f'width="{width}" height="{height}"'
+    start = f'<svg xmlns="http://www.w3.org/2000/svg" {size} font-family="monospace" font-size="13">'
+    background = f'<rect {size} rx="8" fill="#0d1117"/>'
     (ROOT / "docs/demo.svg").write_text("\n".join([start, background, *texts, "</svg>\n"]))
 
 

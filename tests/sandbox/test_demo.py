@@ -24,16 +24,18 @@ def processes():
     return found
 
 
+def mounts_routes_and_links():
+    tables = [Path(table).read_text() for table in ("/proc/self/mounts", "/proc/net/route")]
+    return tables, sorted(Path("/sys/class/net").iterdir())
+
+
 @pytest.mark.parametrize("prefix", [pytest.param([], marks=pytest.mark.slow), AS_ONE_PLAIN_USER])
 def test_the_demo_gives_the_sum_and_leaves_nothing_behind(tmp_path, prefix):
     require_sandbox()
     # Every process of a sandbox descends from one that has its folder among its arguments.
     scratch = tmp_path / uuid.uuid4().hex
     scratch.mkdir()
-    before = (
-        [Path(table).read_text() for table in ("/proc/self/mounts", "/proc/net/route")],
-        os.listdir("/sys/class/net"),
-    )
+    before = mounts_routes_and_links()
     command = [*prefix, EXAMPLES.parent / "scripts/demo"]
     demo = subprocess.run(
         command, env=os.environ | {"TMPDIR": str(scratch)}, capture_output=True, text=True, timeout=900
@@ -42,10 +44,7 @@ def test_the_demo_gives_the_sum_and_leaves_nothing_behind(tmp_path, prefix):
     assert "rank 1 of 2 on cpu-dy-c6i-2" in demo.stdout
     assert "sum 500000500000" in demo.stdout
     assert not [line for line in processes() if scratch.name.encode() in line]
-    assert (
-        [Path(table).read_text() for table in ("/proc/self/mounts", "/proc/net/route")],
-        os.listdir("/sys/class/net"),
-    ) == before
+    assert mounts_routes_and_links() == before
     assert list(scratch.iterdir()) == []
 
 

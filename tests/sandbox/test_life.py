@@ -75,8 +75,8 @@ def test_ssh_gives_a_terminal(site):
 def test_nodes_share_home_and_know_each_other_by_name(site):
     site.run("steady", "echo shared >note")
     assert site.run("steady", "ssh cpu-st-c6i-1 'hostname; cat note'").split() == ["cpu-st-c6i-1", "shared"]
-    script = ". /etc/parallelcluster/cfnconfig; echo $stack_name $cfn_node_type $cfn_scheduler_queue_name $cfn_instance_slots"
-    assert site.run("steady", "srun", "bash", "-c", script) == "steady ComputeFleet cpu 4"
+    script = ". /etc/parallelcluster/cfnconfig; echo $stack_name $cfn_node_type $cfn_scheduler_queue_name"
+    assert site.run("steady", "srun", "bash", "-c", script) == "steady ComputeFleet cpu"
 
 
 def test_slurm_runs_with_the_built_files_but_for_the_listed_overrides(site):

@@ -20,7 +20,7 @@ Scheduling:
       Networking: {{SubnetIds: [subnet-11111111]}}
       Iam: {{InstanceProfile: "{ACCOUNT}:instance-profile/own-profile"}}
       ComputeResources:
-        - {{Name: r, MinCount: 1, MaxCount: 1, CapacityReservationTarget: {{CapacityReservationId: cr-0123456789abcdef0}}}}
+        - {{Name: r, MinCount: 1, MaxCount: 1, CapacityReservationTarget: {{CapacityReservationId: cr-01234567}}}}
     - Name: pool
       Image: {{CustomAmi: ami-0123456789abcdef0}}
       Networking: {{SubnetIds: [subnet-11111111], PlacementGroup: {{Name: theirs}}, SecurityGroups: [sg-11111111]}}

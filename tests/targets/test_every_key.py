@@ -2,6 +2,7 @@
 
 import copy
 import json
+from itertools import pairwise
 
 import msgspec
 import pytest
@@ -106,7 +107,7 @@ def cluster_with(path, value):
         ";".join(["R.InstanceType: p4d.24xlarge; R.Efa.Enabled: true", *(CONTEXT.get(it, "") for it in path)])
     )
     node = tree
-    for step, following in zip(path, path[1:], strict=False):
+    for step, following in pairwise(path):
         if step == "Dcv":
             node["Dcv"] = {"Enabled": True}
         if str(step).endswith("Settings") and path[0] == "SharedStorage":

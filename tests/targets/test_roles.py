@@ -66,7 +66,8 @@ def test_s3_access_is_as_narrow_as_the_file_says():
 
 def test_prefix_boundary_and_further_policies():
     policy = "arn:aws:iam::123456789012:policy/"
-    changes = f"Iam: {{ResourcePrefix: /hpc/lab-, PermissionsBoundary: '{policy}b'}}; Q.Iam.AdditionalIamPolicies: [{{Policy: '{policy}p'}}]"
+    changes = f"Iam: {{ResourcePrefix: /hpc/lab-, PermissionsBoundary: '{policy}b'}};"
+    changes += f"Q.Iam.AdditionalIamPolicies: [{{Policy: '{policy}p'}}]"
     found = role("compute", changes)
     assert (found["Path"], found["RoleName"]) == ("/hpc/<AWS::Region>/demo/compute/", "lab-demo-main-e")
     assert (found["PermissionsBoundary"], found["ManagedPolicyArns"]) == (f"{policy}b", [f"{policy}p"])
