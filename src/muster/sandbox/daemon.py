@@ -19,7 +19,7 @@ from werkzeug.serving import BaseWSGIServer, make_server
 from werkzeug.wrappers import Request
 
 from muster.sandbox import namespaces, network
-from muster.sandbox.cloud import capacity, metadata, outside, resolver, site, storage
+from muster.sandbox.cloud import capacity, history, metadata, outside, resolver, site, storage
 from muster.sandbox.cloud.calls import Json
 from muster.sandbox.cloud.faults import Faults
 from muster.sandbox.cloud.gateway import Gateway
@@ -62,6 +62,7 @@ def main(folder: Path, packages: Path, listener: int, alive: int) -> None:
         return {}
 
     gateway.handlers |= instances.handlers() | stacks.handlers()
+    history.install(gateway.handlers)
     # moto would hold plain HTTP against a policy that demands TLS, and the sandbox has no TLS.
     gateway.handlers["s3", "PutBucketPolicy"] = lambda _: {}
     gateway.pages[gateway.own_page("seed")] = seed

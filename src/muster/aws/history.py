@@ -1,0 +1,13 @@
+"""Stacks that are gone, which CloudFormation remembers for 90 days.
+
+Calls cloudformation:ListStacks.
+"""
+
+from muster.aws.account import Account
+
+
+def last_deleted(account: Account, name: str) -> str | None:
+    """The id of the latest stack of that name."""
+    found = account.pages("cloudformation", "list_stacks", "StackSummaries", StackStatusFilter=["DELETE_COMPLETE"])
+    own = [stack for stack in found if stack["StackName"] == name]
+    return max(own, key=lambda stack: stack["CreationTime"])["StackId"] if own else None

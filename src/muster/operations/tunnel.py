@@ -1,0 +1,29 @@
+"""Carrying SSH through Session Manager."""
+
+import shlex
+import shutil
+
+from muster.aws import sessions
+from muster.aws.account import Account, explained
+from muster.errors import MusterError
+
+_PROGRAMS = {"aws": "the AWS CLI", "session-manager-plugin": "its Session Manager plugin"}
+
+
+def proxy_option(account: Account, instance_id: str, profile: str | None) -> str:
+    """ssh's option for it. An error says what is lacking."""
+    if missing := [program for program in _PROGRAMS if not shutil.which(program)]:
+        fix = f"install {' and '.join(_PROGRAMS.values())}"
+        raise MusterError(f"Session Manager needs {' and '.join(missing)} on PATH", fix=fix)
+    with explained():
+        online = sessions.is_online(account, instance_id)
+    if not online:
+        raise MusterError(
+            f"{instance_id} is not connected to Session Manager",
+            fix="add the policy AmazonSSMManagedInstanceCore to HeadNode.Iam.AdditionalIamPolicies, and give the "
+            "subnet a NAT gateway, or VPC endpoints for ssm and ssmmessages",
+        )
+    words = ["aws", "ssm", "start-session", "--target", instance_id, "--document-name", "AWS-StartSSHSession"]
+    words += ["--region", account.region, *(("--profile", profile) if profile else ())]
+    # ssh expands its % tokens, then hands the line to a shell.
+    return f"-oProxyCommand={shlex.join(words).replace('%', '%%')} --parameters portNumber=%p"
