@@ -15,7 +15,6 @@ def launch(options: argparse.Namespace) -> dict[str, object]:
         ("all-or-nothing", nodes),
         ("greedy-all-or-nothing", nodes),
         ("all-or-nothing", 100),
-        ("best-effort", nodes),
     ):
         with tempfile.TemporaryDirectory() as folder:
             world = World(Path(folder), group(dynamic=nodes), scaling_strategy=strategy, bootstrap_timeout=2100)

@@ -108,6 +108,9 @@ class Endpoint:
         self.clock, self.random, self.boot_time = _Clock(), random.Random(0), boot_time
         self.invariants = SimpleNamespace(requesting=lambda token: None, terminating=lambda instance: None)
         self.ec2, self.route53, self.s3 = _Ec2(self), aws.Route53(self), aws.S3(self)
+        self._pages: dict[bytes, Response] = {}
+        self.settled = False
+        """No instance will change any more, so a page of them is written out only once."""
         self._names: dict[str, str] = {}
         logging.getLogger("werkzeug").setLevel(logging.ERROR)
         for service in ("ec2", "route53", "s3", "dynamodb"):
@@ -149,6 +152,8 @@ class Endpoint:
     def __call__(self, environ: dict[str, Any], start_response: Any) -> Any:
         request = Request(environ)
         body = request.get_data()
+        if body in self._pages:
+            return self._pages[body](environ, start_response)
         service = re.findall(r"/(\w+)/aws4_request", request.headers["Authorization"])[0]
         model = get_service_model(service)
         operation, in_path = get_service_router(service).match(request)
@@ -162,4 +167,7 @@ class Endpoint:
         except ClientError as fault:
             result = ServiceException(fault.response["Error"]["Code"], fault.response["Error"]["Message"])
         reply = get_serializer_class(service, protocol)(operation_model=operation).serialize(result)
-        return Response(reply["body"], reply["status_code"], dict(reply["headers"]))(environ, start_response)
+        response = Response(reply["body"], reply["status_code"], dict(reply["headers"]))
+        if self.settled and operation.name == "DescribeInstances":
+            self._pages[body] = response
+        return response(environ, start_response)

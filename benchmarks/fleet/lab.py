@@ -71,6 +71,7 @@ def enter() -> None:
             Path("/usr/sbin", name).symlink_to(f"{name}-wlm")
     layout.SLURM.mkdir(exist_ok=True)
     layout.SLURM_BIN.symlink_to("/usr/bin")
+    write("/etc/hosts", "127.0.0.1 localhost head\n")
     write("/etc/nsswitch.conf", "passwd: files\ngroup: files\nhosts: files\n")
     write("/etc/munge/munge.key", os.urandom(64).hex(), 0o400)
     for folder in ("/run/munge", "/var/lib/munge", "/var/log/munge"):

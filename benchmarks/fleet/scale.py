@@ -32,7 +32,8 @@ def one_pass(options: argparse.Namespace) -> dict[str, object]:
 
     nodes = options.nodes or 10_000
     groups = tuple(group(f"r{number}", dynamic=nodes // 10) for number in range(10))
-    ec2 = Endpoint(None).ec2
+    endpoint = Endpoint(None)
+    ec2 = endpoint.ec2
     ec2.buckets["launched"].size = ec2.buckets["launched"].tokens = nodes
     ec2.terse = True  # While the fleet is launched, which is not measured.
     lab.install_muster(groups)
@@ -42,7 +43,7 @@ def one_pass(options: argparse.Namespace) -> dict[str, object]:
     lab.wait_for(lambda: len(list(layout.ASSIGNMENTS.glob("i-*"))) == nodes, 1200)
     launcher.kill()
     launcher.wait()
-    ec2.terse = False
+    ec2.terse, endpoint.settled = False, True
     figures = json.loads(lab.run(sys.executable, "-m", __name__))
     return {"nodes": nodes, "slurm": lab.run("sinfo", "--version").split()[-1]} | figures
 
