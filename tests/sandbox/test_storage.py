@@ -43,6 +43,11 @@ def shell(site, cluster, script, *before):
     return site.run(cluster, shlex.join([*before, "bash", "-e"]), input=script)
 
 
+def root(site):
+    """With one uid everyone is root, and sudo does not work."""
+    return "sudo" if site.sandbox.record.several_users else "env"
+
+
 def job(site, cluster, script):
     return shell(site, cluster, script, "srun")
 
@@ -92,12 +97,12 @@ def test_nodes_call_nothing_for_their_storage(every):
     ],
 )
 def test_the_stand_ins_refuse_what_the_real_thing_would(every, arguments, said):
-    assert said in shell(every, "every", f"! mount {arguments} /mnt 2>&1", "sudo")
+    assert said in shell(every, "every", f"! mount {arguments} /mnt 2>&1", root(every))
 
 
 def test_booting_again_mounts_nothing_twice(every):
     script = "cp /proc/self/mountinfo /tmp/before; /opt/muster/bin/muster-agent boot >&2; cat /tmp/before"
-    before = shell(every, "every", script, "sudo")
+    before = shell(every, "every", script, root(every))
     assert shell(every, "every", "cat /proc/self/mountinfo") == before
 
 
@@ -116,11 +121,11 @@ def test_a_copy_that_was_cut_short_is_finished_and_a_whole_one_is_kept(every):
 )
 def test_a_node_comes_back_from_a_reboot_with_its_data(every, role, via, own):
     def boots():
-        command = shlex.join([*via, "sudo", "grep", "-c", "ready$", "/var/log/muster/boot.log"])
+        command = shlex.join([*via, root(every), "grep", "-c", "ready$", "/var/log/muster/boot.log"])
         return int(every.run("every", command, status=None) or 0)
 
     # The fleet would replace a node whose reboot Slurm did not ask for.
-    every.run("every", "sudo systemctl stop muster-fleet")
+    every.run("every", root(every), "systemctl", "stop", "muster-fleet")
     before, account = boots(), every.account()
     (instance,) = (it.id for it in instances_of(account, "every") if it.role == role)
     account.client("ec2").reboot_instances(InstanceIds=[instance])
@@ -155,7 +160,8 @@ def spread(every):
 
 
 def test_the_clusters_own_directories_are_on_efs(spread):
-    exported = shell(spread, "spread", "cut -d' ' -f1 /etc/exports.d/muster.exports; sudo touch /home/a /opt/slurm/b")
+    exported = shell(spread, "spread", "cut -d' ' -f1 /etc/exports.d/muster.exports")
+    shell(spread, "spread", "touch /home/a /opt/slurm/b", root(spread))
     assert exported.split() == ["/kept", "/saved", "/mirror"]
     assert job(spread, "spread", "ls /home/a /opt/slurm/b").split() == ["/home/a", "/opt/slurm/b"]
 
@@ -176,16 +182,19 @@ def test_lustre_shows_what_is_in_s3(spread):
 
 def test_efs_needs_a_mount_target_in_the_zone_and_a_group_that_admits_the_node(spread):
     home = shell(spread, "every", "findmnt -no FSROOT /home | tail -1").rpartition("/")[2]
-    assert "do not admit" in shell(spread, "spread", f"! mount -t efs {home}:/ /mnt 2>&1", "sudo")
-    assert "no mount target" in shell(spread, "spread", f"! mount -t efs {home}:/ /mnt 2>&1", "srun", "sudo")
+    assert "do not admit" in shell(spread, "spread", f"! mount -t efs {home}:/ /mnt 2>&1", root(spread))
+    assert "no mount target" in shell(spread, "spread", f"! mount -t efs {home}:/ /mnt 2>&1", "srun", root(spread))
 
 
 def test_what_down_keeps_serves_the_next_cluster(spread):
-    old_home = "sudo install -d -o $USER -m 700 /kept/$USER /kept/$USER/.ssh; cd /kept/$USER"
-    shell(spread, "spread", f"{old_home}; echo thesis >mark; echo '# old key' >.ssh/authorized_keys; sudo chmod 755 ..")
+    old_home = "mkdir -m 700 /kept/$USER /kept/$USER/.ssh; cd /kept/$USER"
+    shell(spread, "spread", f"{old_home}; echo thesis >mark; echo '# old key' >.ssh/authorized_keys")
+    shell(spread, "spread", "chmod 755 /kept", root(spread))
     shell(spread, "spread", "echo results >/saved/mark")
     result = spread.muster("down", "spread", "--format", "json")
-    said = [line.split(" (")[0].strip() for line in result.stderr.splitlines() if line.startswith("  ")]
+    said = [
+        line.split(" (")[0].strip() for line in result.stderr.splitlines() if line.startswith(("  Deleted", "  Kept"))
+    ]
     assert said == [
         *(
             f"Deleted: {it}"
@@ -202,7 +211,7 @@ def test_what_down_keeps_serves_the_next_cluster(spread):
     sizes = """for disk in /dev/nvme*; do
         echo $(($(stat -Lc %s $disk) - $(dumpe2fs -h $disk 2>&- | awk '/^Block (count|size)/ {printf "%s*", $3}')1))
     done"""
-    assert shell(spread, "next", sizes, "sudo").split() == ["0", "0"]
+    assert shell(spread, "next", sizes, root(spread)).split() == ["0", "0"]
     spread.muster("down", "next")
 
 
@@ -259,3 +268,17 @@ def test_the_mpi_example_runs_a_job_from_lustre(site):
     site.run("mpi", "mpicc -x c - -o /fsx/sum", input=(EXAMPLES / "sum.c").read_text())
     assert f"sum {sum(range(1_000_001))}" in site.run("mpi", "srun -N2 --mpi=pmix /fsx/sum")
     site.muster("down", "mpi")
+
+
+@pytest.mark.slow
+def test_login_nodes_mount_like_compute_nodes(every):
+    storage = {"/ebs": ("Ebs", {}), "/efs": ("Efs", SECURE), "/lustre": ("FsxLustre", PERSISTENT)}
+    changes = f"""
+        H.SharedStorageType: Efs; DeploymentSettings.DefaultUserHome: Local;
+        P: {{Name: door, Count: 1, InstanceType: m6id.large, Networking: {{SubnetIds: [{SUBNET_A}]}}}}
+    """
+    up(every, "doors", storage, changes)
+    job(every, "doors", f"for mark in {marks(storage)}; do echo $mark >$mark; done")
+    script = f". /etc/parallelcluster/cfnconfig; echo $cfn_node_type; cat {marks(storage)}; stat -c %a /scratch"
+    assert shell(every, "doors", script).split() == ["LoginNode", *marks(storage).split(), "1777"]
+    every.muster("down", "doors")
