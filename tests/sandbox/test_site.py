@@ -2,6 +2,8 @@
 
 import fcntl
 import json
+import os
+import pty
 import random
 import shlex
 import subprocess
@@ -101,6 +103,18 @@ def test_a_directory_user_gets_a_key_and_runs_a_job_as_themselves(site):
     until(lambda: site.run("site", "sacct -nPX -u user1 -o state") == "COMPLETED")
 
 
+def test_muster_logs_a_directory_user_in_by_password(site):
+    site.require_several_users()
+    ours, theirs = pty.openpty()
+    command = ["setsid", "--ctty", *site.command("run", "site", "--user", "user1", "--", "id -un")]
+    with subprocess.Popen(command, env=site.env, stdin=theirs, stdout=subprocess.PIPE, text=True) as ssh:
+        os.close(theirs)
+        assert b"password" in os.read(ours, 4096)
+        os.write(ours, f"{PASSWORD}\n".encode())
+        assert ssh.communicate()[0] == "user1\n"
+    os.close(ours)
+
+
 def test_a_wrong_password_and_a_user_outside_the_filter_are_refused(site):
     assert site.run("site", "getent passwd user2").startswith("user2:")
     as_user(site, "user2", "true", status=255)
@@ -114,7 +128,8 @@ def test_only_administrators_read_instance_metadata(site):
     users = "root ubuntu pcluster-admin slurm user1"
     each = f"for user in {users}; do sudo -u $user {METADATA} >/dev/null && echo $user; done; :"
     assert on_head(site, each).split() == site.run("site", each).split() == ["root", "ubuntu", "pcluster-admin"]
-    assert site.run("site", "ls -d /nonexistent /home/*", status=2).split() == ["/home/ubuntu", "/home/user1"]
+    # Local accounts get no home from this.
+    site.run("site", "test -e ~pcluster-admin", status=1)
 
 
 def test_iptables_only_warns_where_the_kernel_lacks_the_owner_match(site):

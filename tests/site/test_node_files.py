@@ -42,6 +42,14 @@ def test_text_that_a_file_cannot_hold_is_refused_without_being_shown(write, text
     assert "hidden" not in str(refusal.value)
 
 
+@pytest.mark.parametrize(
+    ("said", "final"),
+    [("error: Can't connect", False), ("fatal: a", False), ("fatal: a\nfatal: a", True), ("1045 Access denied", True)],
+)
+def test_when_slurmdbd_is_no_longer_waited_for(said, final):
+    assert accounting.has_given_up(said) == final
+
+
 def test_a_later_boot_changes_only_the_password():
     edited = sssd.sssd_conf({"debug_level": "1"}, "old") + "enumerate = True\n"
     assert sssd.with_password_of(sssd.sssd_conf({}, r"n\1w"), edited) == edited.replace("old", r"n\1w")

@@ -92,9 +92,7 @@ def _await_daemon(accounting: Accounting, earlier: int) -> None:
     faults: list[OSError] = []
 
     def listens() -> bool:
-        # Waiting will not cure these. slurmdbd retries for ever, and listens only once it is in the database.
-        # One that cannot read its configuration says so before it opens its log.
-        if database and re.search("Access denied|fatal:", tail(LOG, since=earlier) if earlier else _said()):
+        if database and has_given_up(tail(LOG, 100, since=earlier) if earlier else _said(100)):
             raise _daemon_failure(database)
         try:
             socket.create_connection((host, accounting.port), 10).close()
@@ -114,8 +112,15 @@ def _await_daemon(accounting: Accounting, earlier: int) -> None:
         raise BootError(cause, fault.evidence) from fault
 
 
-def _said() -> str:
-    return tail(LOG) or services.journal("slurmdbd")
+def has_given_up(said: str) -> bool:
+    """slurmdbd retries a refused login for ever. It is allowed to stop once, since systemd starts it again, and with
+    MariaDB's client library 3.4.10 it stops after it has created its database."""
+    return "Access denied" in said or said.count("fatal:") > 1
+
+
+def _said(lines: int = 15) -> str:
+    """One that cannot read its configuration says so before it opens its log."""
+    return tail(LOG, lines) or services.journal("slurmdbd")
 
 
 def _daemon_failure(database: Database) -> BootError:
