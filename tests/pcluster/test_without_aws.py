@@ -41,7 +41,7 @@ def run(capsys, monkeypatch, tmp_path):
         ("delete-cluster-instances -n demo", "does not exist"),
         ("delete-cluster-instances -n demo --force yes", "expected 'boolean'"),
         ("create-cluster -n demo -c nowhere.yaml", "File not found"),
-        ("create-cluster -n demo -c /", "not a regular file"),
+        ("create-cluster -n demo -c /", "cannot be read"),
         (f"create-cluster -n demo -c {HELLO} --suppress-validators Efa", "neither ALL nor type:"),
         (f"create-cluster -n demo -c {HELLO} -r us-west-2", "conflicts"),
         ("update-compute-fleet -n demo --status ENABLED", "can only be set to"),

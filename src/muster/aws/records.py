@@ -3,6 +3,8 @@
 from collections.abc import Mapping
 from typing import Any
 
+from botocore.config import Config
+
 from muster.agent import tags
 from muster.aws.account import Account
 from muster.aws.bucket import Bucket
@@ -44,7 +46,9 @@ def tags_of(record: Json) -> dict[str, str]:
 def link(account: Account, bucket: Bucket, key: str) -> str:
     """An address at which anyone who has it can read an object for an hour."""
     where = {"Bucket": bucket.name, "Key": key}
-    return str(account.client("s3").generate_presigned_url("get_object", where, ExpiresIn=_LINK_SECONDS))
+    # Left alone, boto3 signs links in the older regions in a way that S3 has deprecated.
+    s3 = account.client("s3", config=Config(signature_version="s3v4", s3={"addressing_style": "virtual"}))
+    return str(s3.generate_presigned_url("get_object", where, ExpiresIn=_LINK_SECONDS))
 
 
 def _from(token: str | None) -> dict[str, str]:

@@ -2,7 +2,7 @@
 # The same in the manner of a CI job: short flags, --wait, --query, and grep.
 set -euo pipefail
 
-pcluster create-cluster -n waited -c cluster.yaml -r us-east-1 --wait --query clusterStatus # prints: "CREATE_COMPLETE"
+pcluster create-cluster -n waited -c <(cat cluster.yaml) -r us-east-1 --wait --query clusterStatus # prints: "CREATE_COMPLETE"
 head=$(pcluster describe-cluster -n waited --query headNode.instanceId | tr -d '"')
 pcluster describe-cluster-instances -n waited --query "instances[?instanceId=='$head'].nodeType | [0]" | xargs # prints: HeadNode
 pcluster describe-cluster -n waited | grep computeFleetStatus | awk -F'"' '{print $4}' # prints: RUNNING

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from muster.cli.pcluster.replies import BadRequest
+from muster.document import MAX_BYTES
 
 _STATUSES = [
     *("CREATE_IN_PROGRESS", "CREATE_FAILED", "CREATE_COMPLETE", "DELETE_IN_PROGRESS", "DELETE_FAILED"),
@@ -160,10 +161,15 @@ def _region(_: str, text: str) -> str:
     return text
 
 
-def _file(_: str, text: str) -> str:
-    if not Path(text).exists():
-        raise BadRequest(f"File not found: '{text}'")
-    return text
+def _file(_: str, text: str) -> bytes:
+    """Read once, since it may be a pipe."""
+    try:
+        with Path(text).open("rb") as file:
+            return file.read(MAX_BYTES + 1)
+    except FileNotFoundError:
+        raise BadRequest(f"File not found: '{text}'") from None
+    except OSError as fault:
+        raise BadRequest(f"'{text}' cannot be read: {fault.strerror}") from None
 
 
 def _validators(flag: str, names: list[str]) -> list[str]:

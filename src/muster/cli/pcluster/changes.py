@@ -3,7 +3,7 @@
 import sys
 from argparse import Namespace
 from contextlib import suppress
-from pathlib import Path
+from tempfile import NamedTemporaryFile
 
 from muster.aws.account import Account
 from muster.cli.pcluster import shapes
@@ -75,12 +75,12 @@ def delete(place: Place, given: Namespace) -> Json:
 
 def _bundle(place: Place, given: Namespace) -> tuple[Bundle, Json]:
     """And the reply's `validationMessages`, if there are any."""
-    file, options = given.cluster_configuration, {"name": given.cluster_name, "suppress": given.suppress_validators}
-    if not Path(file).is_file():
-        raise BadRequest(f"'{file}' is not a regular file")
-    checked = review(file, region=place.region, **options)
-    if not checked.failed:
-        checked = place.review(file, **options)
+    options = {"name": given.cluster_name, "suppress": given.suppress_validators}
+    with NamedTemporaryFile(buffering=0) as file:
+        file.write(given.cluster_configuration)
+        checked = review(file.name, region=place.region, **options)
+        if not checked.failed:
+            checked = place.review(file.name, **options)
     checked, bundle = build.build(checked)
     messages = [shapes.validation(finding) for finding in checked.findings]
     levels = list(shapes.LEVELS.values())
@@ -98,9 +98,8 @@ def _invalid(checked: Review, messages: list[Json]) -> Exception:
 
 
 def _submit(account: Account, plan: up.Plan, given: Namespace, *, keep_failed: bool = False) -> str:
-    text = Path(given.cluster_configuration).read_bytes()
     stack_id = up.carry_out(account, plan, _quietly, keep_failed=keep_failed, wait=False)
-    describe.keep_file(account, plan.bundle, text)
+    describe.keep_file(account, plan.bundle, given.cluster_configuration)
     return stack_id
 
 
