@@ -18,6 +18,9 @@ def chosen():
     """From each repository the files with the most keys, and no two with the same keys."""
     by_keys = {}
     for row, checked in passing(SHARED) if SHARED.is_dir() else ():
+        # Offline this is a warning, since the catalog may be stale. Any account, the sandbox too, makes it an error.
+        if any(finding.rule == "type-not-offered" for finding in checked.findings):
+            continue
         if sum(group.min_count for group in checked.blueprint.groups) <= MOST_STATIC_NODES:
             by_keys.setdefault(frozenset(re.findall(r'"(\w+)":', msgspec.json.encode(checked.cluster).decode())), row)
     taken = Counter()

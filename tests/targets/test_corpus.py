@@ -28,7 +28,8 @@ def test_a_real_slurmctld_loads_each_slurm_conf(built, tmp_path, huge):
         if (sum(group.max_count for group in checked.blueprint.groups) > 50_000) == huge
     }
     assert distinct
-    assert refused_by_slurmctld(distinct.values(), tmp_path) == []
+    # Slurm 22.05 had not loaded the corpus's 200,000 nodes after two minutes of CPU time.
+    assert refused_by_slurmctld(distinct.values(), tmp_path, "trixie" if huge else None) == []
 
 
 @pytest.mark.slow

@@ -80,7 +80,8 @@ def _settings(blueprint: Blueprint) -> dict[str, str]:
         "ReconfigFlags": "KeepPartState",
         "ReturnToService": "1",
         "SlurmdTimeout": "180",
-        "UnkillableStepTimeout": "180",
+        # Slurm asks for five times the next.
+        "UnkillableStepTimeout": "300",
         "MessageTimeout": "60",
         # Nodes do not pass messages on, since one may hold the address that another had in its previous life.
         "TreeWidth": "65533",
