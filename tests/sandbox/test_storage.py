@@ -256,10 +256,10 @@ def test_a_failed_creation_leaves_nothing(every):
         ("FsxOntap", {"VolumeId": f"fsvol-3{ID[1:]}"}),
     ],
 )
-def test_home_works_on_any_storage(every, kind, settings):
-    up(every, "homes", {"/home": (kind, settings)}, "R.MinCount: 1")
-    assert shell(every, "homes", "echo shared >mark; ssh main-st-nodes-1 cat mark") == "shared"
-    every.muster("down", "homes")
+def test_home_works_on_any_storage(site, kind, settings):
+    up(site, "homes", {"/home": (kind, settings)}, "R.MinCount: 1")
+    assert shell(site, "homes", "echo shared >mark; ssh main-st-nodes-1 cat mark") == "shared"
+    site.muster("down", "homes")
 
 
 @pytest.mark.slow

@@ -83,6 +83,13 @@ def test_no_array_is_made_over_data(plug):
         disks.array("data", 1, [plug("nvme1n1"), plug("nvme2n1", "mkfs.ext4")])
 
 
+def test_an_array_that_is_running_is_not_started_again(plug):
+    running = disks.DEVICES / "md/data"
+    running.parent.mkdir()
+    running.touch()
+    assert disks.array("data", 1, [plug("nvme1n1", "mkswap"), plug("nvme2n1", "mkswap")]) == running
+
+
 def test_a_volume_is_found_by_serial_number_or_on_xen_by_name(plug):
     plug("nvme1n1", serial="vol0aa")
     wanted, named = plug("nvme2n1", serial="vol0a"), plug("xvdcb")

@@ -39,8 +39,10 @@ def signature(device: Path) -> dict[str, str]:
 
 
 def array(name: str, level: int, members: Sequence[Path]) -> Path:
-    """Make a RAID set of blank devices, or start the one that they hold."""
+    """Make a RAID set of blank devices, or start the one that they hold, unless this boot has already."""
     device, found = DEVICES / "md" / name, [signature(member) for member in members]
+    if device.exists():
+        return device
     if not any(found):
         shape = (f"--level={level}", f"--raid-devices={len(members)}", f"--name={name}", "--metadata=1.2")
         run("mdadm", "--create", device, "--run", *shape, *members)
