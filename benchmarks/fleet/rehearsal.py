@@ -13,7 +13,7 @@ from pathlib import Path
 from benchmarks import clusters, harness
 from benchmarks.fleet.latency import summary
 
-_RUNS = 3
+_RUNS = 2
 _IDS = {
     "SUBNET_A": "subnet-0aaaaaaaaaaaaaaaa",
     "SUBNET_B": "subnet-0bbbbbbbbbbbbbbbb",

@@ -35,6 +35,11 @@ def serve() -> int:
         except BlockingIOError:
             log.error("another daemon is running this fleet")
             return 1
+        # A client that is made while the metadata service does not answer goes without credentials for life.
+        boto3.setup_default_session()
+        if not (boto3.DEFAULT_SESSION and boto3.DEFAULT_SESSION.get_credentials()):
+            log.error("the metadata service gives no credentials")
+            return 1
         bell = hooks.Bell()
         spare_the_collector()
         while True:
