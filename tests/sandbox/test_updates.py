@@ -2,13 +2,25 @@
 
 import copy
 import json
+import shutil
 import signal
 import subprocess
+from pathlib import Path
 
 import pytest
 import yaml
+from msgspec.structs import replace
 
+import muster
+from muster.aws import gather
+from muster.aws.bucket import Bucket
 from muster.aws.instances import instances_of
+from muster.aws.stacks import Stacks
+from muster.errors import MusterError
+from muster.operations import up
+from muster.operations.build import build
+from muster.operations.check import review
+from muster.targets import BUCKET_PARAMETER
 from tests.sandbox.site import EXAMPLES, until
 
 SCRIPTS = "https://example.com/scripts"
@@ -167,6 +179,32 @@ def test_a_failure_after_the_head_node_has_switched_is_undone_there_too(life):
     assert life.run("sinfo -h -n big-dy-c6i-1 -o %T") == "idle"
 
 
+def decided(life, file, **options):
+    account, path = life.site.account(), life.arguments("plan", file)[1]
+    checked = review(path, name="life", gather=lambda blueprint: gather(account, blueprint, thorough=False))
+    return up.decide(account, build(checked)[1], **options)
+
+
+def test_a_plan_agrees_with_the_change_set_and_one_that_does_not_is_stopped(life):
+    file, account = life.draft(), life.site.account()
+    del file["SharedStorage"][1]
+    add_queue(file, "third")
+    file["HeadNode"]["Ssh"]["AllowedIps"] = "192.0.2.0/24"
+    plan = decided(life, file, delete_storage=["refs"], force=True)
+    for wrong, said in (({"steps": ()}, "might replace StorageRefsFileSystem"), ({"base": "0"}, "updated since")):
+        with pytest.raises(MusterError, match=said):
+            up.carry_out(account, replace(plan, **wrong), lambda *_: None)
+    client, bucket = account.client("cloudformation"), Bucket(account)
+    assert not client.list_change_sets(StackName="life")["Summaries"]
+
+    url, parameters = bucket.url(plan.bundle.artifacts[0].key), {BUCKET_PARAMETER: bucket.name}
+    proposal = Stacks(account).propose("life", "UPDATE", url, parameters, plan.bundle.tags)
+    listed = [it["ResourceChange"] for it in client.describe_change_set(ChangeSetName=proposal.id)["Changes"]]
+    assert {it["LogicalResourceId"]: it["Action"].lower() for it in listed} == {
+        step.resource: step.action for step in plan.steps
+    }
+
+
 def test_no_data_is_lost_by_accident(life):
     file = life.draft()
     file["SharedStorage"][1]["Name"] = "references"
@@ -183,9 +221,9 @@ def test_a_killed_up_is_resumed_and_a_second_update_meanwhile_refused(life):
     file["SharedStorage"].append({"Name": "late", "StorageType": "Ebs", "MountDir": "/late"})
     for at in ("Submitting", "Updating the head node"):
         command = site.command(*life.arguments("up", file))
-        with subprocess.Popen(command, env=site.env, stderr=subprocess.PIPE, text=True) as up:
-            assert any(at in line for line in up.stderr)
-            up.send_signal(signal.SIGKILL)
+        with subprocess.Popen(command, env=site.env, stderr=subprocess.PIPE, text=True) as running:
+            assert any(at in line for line in running.stderr)
+            running.send_signal(signal.SIGKILL)
     assert "another change to life is under way" in life.up(life.draft("other"), status=1).stderr
     assert life.plan(file)["action"] == "resume"
     life.run("touch /data/go")
@@ -225,6 +263,21 @@ def test_the_job_and_the_file_are_intact_and_the_drained_node_comes_back_changed
 
 
 @pytest.mark.slow
+def test_a_newer_muster_brings_its_agent_and_leaves_the_head_node_in_place(life, monkeypatch):
+    source = life.site.home / "newer/muster"
+    shutil.copytree(Path(muster.__file__).parent, source)
+    for name in ("agent/stub.sh", "agent/tags.py"):
+        (source / name).write_text((source / name).read_text() + "# A later release.\n")
+    with monkeypatch.context() as patched:
+        patched.setitem(life.site.env, "PYTHONPATH", str(source.parent))
+        assert "the agent and templates" in life.up(life.file).stderr
+        assert life.plan(life.file)["action"] == "nothing"
+    assert life.run("grep -ac 'A later release' /opt/muster/agent.pyz") == "1"
+    assert life.head in [it.id for it in instances_of(life.site.account(), "life")]
+    assert life.run("srun -p big cat /data/file") == "precious"
+
+
+@pytest.mark.slow
 def test_storage_that_is_named_is_deleted_and_a_stopped_queue_removed(life):
     file, efs = life.draft(), life.site.account().client("efs")
     del file["SharedStorage"][1:], queues(file)[1]
@@ -234,7 +287,7 @@ def test_storage_that_is_named_is_deleted_and_a_stopped_queue_removed(life):
     assert efs.describe_file_systems()["FileSystems"]
     life.up(file, "--delete-storage", "refs", "--delete-storage", "late")
     assert not efs.describe_file_systems()["FileSystems"]
-    assert life.run("sinfo -h -o '%P %a'; findmnt /late; findmnt /refs; :") == "cpu* inact"
+    assert life.run("sinfo -h -o '%P %a'; findmnt /late; findmnt /refs; :") == "cpu* inactive"
     life.site.muster("start", "life")
     assert life.run("srun cat /data/file") == "precious"
 

@@ -3,7 +3,6 @@
 import json
 
 from muster.agent.fleet.status import NodeStatus, QueueStatus, Status
-from muster.agent.manifest.launch import HEAD_RESOURCE
 from muster.facts import Facts
 from muster.facts.compute import Image
 from muster.operations import plan
@@ -13,7 +12,8 @@ from tests.targets.bundles import bundle_of
 EBS = "S: {Name: data, StorageType: Ebs, MountDir: /data}"
 EFS = "S: {Name: data, StorageType: Efs, MountDir: /data}"
 LUSTRE = "S: {Name: data, StorageType: FsxLustre, MountDir: /data, FsxLustreSettings: {StorageCapacity: 1200}}"
-SECOND = f"Q2: {{Name: other, Networking: {{SubnetIds: [{SUBNET_A}]}}, ComputeResources: [{{Name: n, InstanceType: c5.large}}]}}"
+SECOND = f"Q2: {{Name: other, Networking: {{SubnetIds: [{SUBNET_A}]}}}}"
+SECOND += "; Q2.ComputeResources: [{Name: n, InstanceType: c5.large}]"
 POOL = f"P: {{Name: front, InstanceType: t3.large, Count: 1, Networking: {{SubnetIds: [{SUBNET_A}]}}}}"
 DRAIN, TERMINATE = (f"SS.QueueUpdateStrategy: {name}" for name in ("DRAIN", "TERMINATE"))
 
@@ -38,7 +38,6 @@ def deployed(bundle, stopped=()):
 
 
 def reopened(template, manifest, stopped=()):
-    assert HEAD_RESOURCE in template["Resources"]
     ids = {name: f"id-{name}" for name in template["Resources"]}
     return plan.Deployed(template=template, manifest=manifest, physical_ids=ids, status=status(*stopped))
 

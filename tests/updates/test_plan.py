@@ -107,7 +107,9 @@ ANY, DRAINED, TERMINATED, STOPPED, NEVER = range(5)
         (EBS, "S.EbsSettings.Size: 39", "impossible", NEVER),
         (f"{EBS}; S.EbsSettings.Raid.Type: 0", "S.EbsSettings.Size: 41", "impossible", NEVER),
         (EFS, "S.EfsSettings.Encrypted: true", "impossible", NEVER),
-        (POOL, "P.InstanceType: t3.xlarge", "impossible", NEVER),
+        ("", POOL, "live", ANY),
+        (POOL, "P.Count: 3", "live", ANY),
+        (POOL, f"P.Networking.SubnetIds: [{SUBNET_B}]", "impossible", NEVER),
     ],
 )
 def test_a_change_is_allowed_from_the_least_that_it_needs(base, change, effect, least):
@@ -119,6 +121,13 @@ def test_a_change_is_allowed_from_the_least_that_it_needs(base, change, effect, 
     assert {only(it).effect for it in plans} == {effect}
     assert all(it.fix for found in plans for it in found.refused)
     assert bool(planned(base, change, force=True).refused) == (least == NEVER)
+
+
+@pytest.mark.parametrize("change", ["P.InstanceType: t3.xlarge", "LoginNodes: ~", "S.MountDir: /elsewhere"])
+def test_some_changes_need_the_login_nodes_gone_first(change):
+    base = f"{POOL}; {EBS}; {TERMINATE}"
+    assert "Count of 0 for front" in planned(base, change).refused[0].fix
+    assert not planned(f"{base}; P.Count: 0", change).refused
 
 
 def test_static_nodes_are_added_live_if_no_dynamic_one_goes():

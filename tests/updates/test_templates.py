@@ -11,7 +11,8 @@ RICH = (
     f"{LUSTRE}; S.FsxLustreSettings.DataRepositoryAssociations: "
     "[{Name: a, DataRepositoryPath: 's3://b/p', FileSystemPath: /p}]; "
     "SharedStorage[1]: {Name: e, StorageType: Efs, MountDir: /e, EfsSettings: {Encrypted: true, KmsKeyId: k}}; "
-    "SharedStorage[2]: {Name: v, StorageType: Ebs, MountDir: /v}; H.Networking.ElasticIp: true; Iam.ResourcePrefix: own-"
+    "SharedStorage[2]: {Name: v, StorageType: Ebs, MountDir: /v}; "
+    "H.Networking.ElasticIp: true; Iam.ResourcePrefix: own-"
 )
 
 

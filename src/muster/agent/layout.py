@@ -26,6 +26,8 @@ BOOT_LOG = LOGS / "boot.log"
 SHARED = Path("/opt/parallelcluster/shared")
 MANIFEST = SHARED / "muster/manifest.json"
 """The manifest with its deferred values filled in. The head node writes it; every node reads it."""
+REVISION = SHARED / "muster/revision"
+"""The id of the last update that stands."""
 ASSIGNMENTS = SHARED / "muster/nodes"
 """A file for each compute instance, named by its id, that holds its Slurm node name."""
 BOOT_FAILURES = SHARED / "muster/failures"

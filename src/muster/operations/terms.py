@@ -17,7 +17,7 @@ Effect = Literal["impossible", "removes-storage", "ends-nodes", "replaces-nodes"
 """The gravest first. After `next-launch`, the nodes that are running stay as they are."""
 
 _NOT_YET = (
-    ("LoginNodes",),
+    ("LoginNodes", "Pools", "Networking"),
     ("DirectoryService",),
     ("DeploymentSettings", "DisableSudoAccessForDefaultUser"),
     *(("Scheduling", "SlurmSettings", key) for key in ("Database", "ExternalSlurmdbd", "MungeKeySecretArn")),
@@ -54,31 +54,63 @@ class Terms:
     def judge(self, found: Difference) -> Change:
         old, new = msgspec.to_builtins((found.old, found.new))
         change = Change(path=found.path, old=old, new=new)
-        if found.policy is not Update.NEVER and any(found.keys[: len(keys)] == keys for keys in _NOT_YET):
+        if any(found.keys[: len(keys)] == keys for keys in _NOT_YET):
             return _impossible(change, "Muster cannot change this on a running cluster yet")
-        match found.policy:
-            case Update.OUTSIDE_ISO if self._new.partition.startswith("aws-iso"):
-                return _impossible(change, f"tags cannot change in {self._new.region}")
-            case Update.ANY_TIME | Update.BY_KEY | Update.OUTSIDE_ISO:
-                return self._any_time(change, found)
-            case Update.FLEET_STOPPED_TO_REMOVE if found.old is None:
-                return replace(change, effect="next-launch")
-            case Update.SUBNETS if set(found.old) <= set(found.new):
-                return replace(change, effect="next-launch")
-            case Update.PLACEMENT_GROUP if any(map(self._loses_placement_group, self._scope(found))):
-                return self._touch(change, found, "replaces-nodes")
-            case Update.FLEET_STOPPED | Update.FLEET_STOPPED_TO_REMOVE | Update.ALL_STOPPED:
-                return self._touch(change, found, "replaces-nodes")
-            case Update.REPLACE_NODES | Update.SUBNETS | Update.PLACEMENT_GROUP:
-                return self._touch(change, found, "replaces-nodes", "DRAIN", "TERMINATE")
-            case Update.RESIZE:
-                return self._resize(change, found)
-            case Update.STORAGE:
-                return self._mount(change, found)
-            case Update.GROW:
-                return self._grow(change, found)
-            case _:
-                return _never(change, found)
+        judges = {
+            Update.ANY_TIME: self._any_time,
+            Update.BY_KEY: self._any_time,
+            Update.OUTSIDE_ISO: self._tags,
+            Update.NEVER: _never,
+            Update.FLEET_STOPPED: self._stopped,
+            Update.FLEET_STOPPED_TO_REMOVE: self._instances,
+            Update.ALL_STOPPED: self._all_stopped,
+            Update.REPLACE_NODES: self._replaced,
+            Update.SUBNETS: self._subnets,
+            Update.PLACEMENT_GROUP: self._placement,
+            Update.RESIZE: self._resize,
+            Update.STORAGE: self._mount,
+            Update.GROW: self._grow,
+            Update.POOL_STOPPED: self._pools,
+            Update.LOGIN_STOPPED: self._pools,
+            Update.LOGIN_STOPPED_TO_REMOVE: self._pools,
+        }
+        # The one that is left is Batch's, whose keys a Slurm cluster does not use.
+        return judges.get(found.policy, _never)(change, found)
+
+    def _tags(self, change: Change, found: Difference) -> Change:
+        isolated = self._new.partition.startswith("aws-iso")
+        return _impossible(change, f"tags cannot change in {self._new.region}") if isolated else change
+
+    def _stopped(self, change: Change, found: Difference) -> Change:
+        return self._touch(change, found, "replaces-nodes")
+
+    def _all_stopped(self, change: Change, found: Difference) -> Change:
+        return self._pools(self._stopped(change, found), found)
+
+    def _replaced(self, change: Change, found: Difference) -> Change:
+        return self._touch(change, found, "replaces-nodes", "DRAIN", "TERMINATE")
+
+    def _instances(self, change: Change, found: Difference) -> Change:
+        return replace(change, effect="next-launch") if found.old is None else self._stopped(change, found)
+
+    def _subnets(self, change: Change, found: Difference) -> Change:
+        added = set(found.old) <= set(found.new)
+        return replace(change, effect="next-launch") if added else self._replaced(change, found)
+
+    def _placement(self, change: Change, found: Difference) -> Change:
+        """EC2 does not delete a placement group that has instances."""
+        for group in self._scope(found):
+            after = self._groups.get(group.key, group).placement
+            if group.placement and group.placement.managed and not (after and after.managed):
+                return self._stopped(change, found)
+        return self._replaced(change, found)
+
+    def _pools(self, change: Change, found: Difference) -> Change:
+        pools = (pool for pool in self._old.login_pools if found.names.get("Pools") in (None, pool.name))
+        if running := ", ".join(pool.name for pool in pools if pool.max_count):
+            fix = f"first update the cluster with a Count of 0 for {running}"
+            return replace(change, refusal=f"the login nodes of {running} must be stopped for this", fix=fix)
+        return change
 
     def _any_time(self, change: Change, found: Difference) -> Change:
         if found.keys[-1].endswith("SecurityGroups"):
@@ -90,11 +122,6 @@ class Terms:
                 return self._touch(change, found, "replaces-nodes", "TERMINATE")
         later = "SlurmQueues" in found.names and _AT_LAUNCH.intersection(found.keys)
         return replace(change, effect="next-launch") if later else change
-
-    def _loses_placement_group(self, group: ComputeGroup) -> bool:
-        """EC2 does not delete one that has instances."""
-        after = self._groups.get(group.key, group).placement
-        return bool(group.placement and group.placement.managed and not (after and after.managed))
 
     def _resize(self, change: Change, found: Difference) -> Change:
         going = {node for group in self._scope(found) for node in self._dropped_nodes(group, found)}
@@ -114,14 +141,12 @@ class Terms:
         items = [item for blueprint in (self._old, self._new) for item in blueprint.storage if item.name == name]
         if any(item.mount_dir == HOME for item in items):
             return _impossible(change, f"what is mounted at {HOME} cannot change")
-        if any(pool.max_count for pool in self._old.login_pools):
-            return _impossible(change, "running login nodes cannot follow", "first give each pool a Count of 0")
         if found.old is None:
             return change
         effect: Effect = "removes-storage" if found.new is None else "replaces-nodes"
         if items[0].kind == "Ebs" or (items[0].is_new and found.new is None):
-            # A draining job would lose what the head node stops serving, or the stack deletes.
-            return self._touch(change, found, effect, "TERMINATE")
+            # A draining job, or a user's shell, would lose what the head node stops serving, or the stack deletes.
+            return self._pools(self._touch(change, found, effect, "TERMINATE"), found)
         if found.new is None:
             return replace(change, effect=effect)
         return self._touch(change, found, effect, "DRAIN", "TERMINATE")

@@ -66,7 +66,7 @@ def carry_out(account: Account, plan: Plan, progress: Progress, *, keep_failed: 
     if plan.action == "nothing" or not wait:
         return stack_id
     stack = Stacks(account).find(stack_id)
-    if stack and stack.status.startswith("UPDATE_"):
+    if plan.action == "update" or (stack and stack.status.startswith("UPDATE_")):
         update.await_end(account, bundle.cluster, progress)
     else:
         _see_created(account, bundle, stack_id, progress, keep_failed)

@@ -10,9 +10,9 @@ from muster.agent.manifest.launch import HEAD_RESOURCE, REPORT_KEY, Report, Revi
 from muster.aws.account import Account
 from muster.aws.bucket import Bucket
 from muster.aws.instances import instances_of
-from muster.aws.stacks import NESTED, Event, Stacks, polling
+from muster.aws.stacks import Event, Stacks, polling
 from muster.errors import MusterError
-from muster.operations import clusters
+from muster.operations import clusters, failure
 from muster.operations.clusters import Cluster, Progress
 from muster.operations.plan import Deployed, Plan
 from muster.targets import BUCKET_PARAMETER, cluster_prefix, inventory
@@ -74,11 +74,13 @@ def await_end(account: Account, name: str, progress: Progress) -> None:
     stacks, cluster = Stacks(account), clusters.require(account, name)
     history = stacks.events(cluster.stack.id)
     start = max(at for at, it in enumerate(history) if it.of_stack and it.status == "UPDATE_IN_PROGRESS")
-    seen: list[Event] = []
-    for events in clusters.follow(account, cluster.stack.id, history[start].id):
-        seen += events
-        progress(_activity(seen), 0)
-    outcome = next(event for event in reversed(seen) if event.of_stack)
+    seen, looks = history[start:], polling()
+    while (outcome := next(it for it in reversed(seen) if it.of_stack)).status.endswith("_IN_PROGRESS"):
+        progress(_activity(seen[1:]), 0)
+        next(looks)
+        seen += stacks.events(cluster.stack.id, seen[-1].id)
+    if outcome.status.startswith("DELETE"):
+        raise MusterError(f"{name} was deleted while it was being updated")
     trial = next((it.resource for it in seen if Revision.id_of(it.resource) and it.status.startswith("CREATE")), "")
     tried = Revision.id_of(trial)
     if outcome.status == "UPDATE_COMPLETE":
@@ -87,7 +89,7 @@ def await_end(account: Account, name: str, progress: Progress) -> None:
             message = f"{name} is updated, but {report.cause if report else 'its head node has not finished'}"
             raise MusterError(message, details=report.log if report else "", fix=f"see `muster status {name}`")
         return
-    cause = _first_failure(stacks, seen)
+    cause = failure.first_cause(account, cluster.stack.id, "UPDATE")
     unanswered = cause and cause.resource == trial and "timed out" in cause.reason
     report = _report(cluster.bucket(account), name, tried, progress) if tried and not unanswered else None
     if report and report.cause:
@@ -113,16 +115,6 @@ def _activity(seen: list[Event]) -> str:
     if any(event.of_stack for event in seen):
         return "Removing what is no longer needed"
     return "Updating the head node" if any(Revision.id_of(it.resource) for it in seen) else "Updating the stack"
-
-
-def _first_failure(stacks: Stacks, events: list[Event]) -> Event | None:
-    failed = (it for it in events if it.status in ("CREATE_FAILED", "UPDATE_FAILED") and not it.of_stack)
-    cause = next((event for event in failed if "cancelled" not in event.reason), None)
-    if cause and cause.kind == NESTED and cause.physical_id:
-        inner = stacks.events(cause.physical_id)
-        starts = (at for at, it in enumerate(inner) if it.of_stack and it.status == "UPDATE_IN_PROGRESS")
-        return _first_failure(stacks, inner[max(starts, default=0) :]) or cause
-    return cause
 
 
 def _report(bucket: Bucket, name: str, revision_id: str, progress: Progress) -> Report | None:

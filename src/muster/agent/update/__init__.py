@@ -21,7 +21,8 @@ def main(arguments: list[str]) -> int:
     commands = parser.add_subparsers(dest="command", required=True)
     commands.add_parser("watch", help="on the head node: follow the stack")
     commands.add_parser("try", help="on the head node: switch to the release in the journal")
-    commands.add_parser("follow", help="on another node: mount what the manifest now lists")
+    commands.add_parser("follow", help="on a compute node: mount what the manifest now lists")
+    commands.add_parser("attend", help="on a login node: do that, and run OnNodeUpdated, after each update")
     command = parser.parse_args(arguments).command
     logging.basicConfig(filename=layout.BOOT_LOG, format="%(asctime)s muster: update: %(message)s")
     logging.getLogger("muster").setLevel(logging.INFO)
@@ -34,6 +35,6 @@ def main(arguments: list[str]) -> int:
         from muster.agent.update.switch import try_release
 
         return try_release()
-    from muster.agent.update.storage import follow
+    from muster.agent.update import others
 
-    return follow()
+    return others.follow() if command == "follow" else others.attend()

@@ -2,15 +2,14 @@
 
 from __future__ import annotations
 
-import fcntl
 from pathlib import Path
 
 from muster.agent import layout
 from muster.agent.boot import services, shares, storage
 from muster.agent.boot.node import Node
 from muster.agent.boot.storage import disks, ebs, mounts
-from muster.agent.boot.system import BootError, log, run, succeeds, write
-from muster.agent.manifest import Manifest, codec
+from muster.agent.boot.system import log, run, succeeds, write
+from muster.agent.manifest import Manifest
 from muster.agent.manifest.launch import Revision
 
 _EXPORTS = Path("/etc/exports.d/muster.exports")
@@ -61,20 +60,6 @@ def _export(node: Node, directories: list[str], *, wanted: bool) -> None:
     write(_EXPORTS, "".join([line for line in lines if line.partition(" ")[0] not in named] + own * wanted))
     services.start("nfs-server")
     run("exportfs", "-r")
-
-
-def follow() -> int:
-    """A failure makes Slurm requeue the job, and the node is replaced."""
-    with (layout.STATE / "follow.lock").open("w") as lock:
-        fcntl.flock(lock, fcntl.LOCK_EX)
-        node = Node()
-        try:
-            switch(node, codec.loads(Manifest, layout.FOLLOWED.read_text()))
-        except BootError as fault:
-            log.error("%s", fault)
-            return 1
-        write(layout.FOLLOWED, node.manifest_text)
-    return 0
 
 
 def grow(manifest: Manifest, revision: Revision) -> None:

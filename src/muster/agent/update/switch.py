@@ -6,7 +6,7 @@ from collections.abc import Callable
 from functools import partial
 
 from muster.agent import layout
-from muster.agent.boot import actions, cfnconfig, gpu_health, logs
+from muster.agent.boot import actions, cfnconfig, gpu_health, login, logs
 from muster.agent.boot.node import Node
 from muster.agent.boot.system import write
 from muster.agent.fleet import hooks
@@ -67,6 +67,7 @@ def _steps(node: Node, other: Manifest, files: dict[str, str], partitions: dict[
     return [
         partial(storage.switch, node, other),
         partial(gpu_health.prepare, node),
+        partial(login.make_host_keys, node),
         partial(hooks.install, node.manifest),
         partial(_monitor, node, other),
         partial(cfnconfig.write, node),

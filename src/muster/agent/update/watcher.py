@@ -128,6 +128,7 @@ class Watcher:
                 step(Node().manifest, begun.revision)
             except Exception as fault:
                 report = journal.failure(begun.revision, fault)
+        write(layout.REVISION, begun.revision.id)
         write(layout.RELEASE, codec.dumps(begun.release))
         if NEXT_AGENT.read_bytes() != layout.ZIPAPP.read_bytes():
             self._outdated = True

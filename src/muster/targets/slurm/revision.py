@@ -4,7 +4,8 @@ An update has three parts, in this order, so that whatever fails leaves somethin
 
 1. CloudFormation changes all that it can change back.
 2. A wait condition of the update's own has the head node try the new release.
-3. EBS volumes are modified, which cannot be undone. A last resource then tells the head node that the update stands.
+3. New login nodes boot from that release. EBS volumes are modified, which cannot be undone. A last resource then tells
+   the head node that the update stands.
 """
 
 import copy
@@ -21,7 +22,7 @@ from muster.targets.replacement import references
 
 _BUILT = "MusterBuilt"
 _WAIT, _HANDLE = "AWS::CloudFormation::WaitCondition", "AWS::CloudFormation::WaitConditionHandle"
-_VOLUME = "AWS::EC2::Volume"
+_VOLUME, _POOL = "AWS::EC2::Volume", "AWS::AutoScaling::AutoScalingGroup"
 _PINNED = {
     "AWS::EC2::Instance": ("LaunchTemplate",),
     # A wait condition cannot be updated.
@@ -57,15 +58,26 @@ def revise(bundle: Bundle, deployed: Json, physical_ids: Mapping[str, str], revi
             resources[name]["Properties"][key] = before[name]["Properties"][key]
     resources["HeadNodeLaunchTemplate"] = before["HeadNodeLaunchTemplate"]
 
-    volumes = [name for name in kept if before[name]["Type"] == _VOLUME]
-    modified = [name for name in volumes if before[name]["Properties"] != resources[name]["Properties"]]
+    for name in [name for name in resources if name not in before and resources[name]["Type"] == _WAIT]:
+        # A pool that gets its first nodes has a handle from long ago, whose signed URL has expired.
+        if resources[name]["Properties"]["Handle"]["Ref"] in before:
+            del resources[name]
+
+    changed = [
+        name for name in resources if before.get(name, {}).get("Properties") != resources[name].get("Properties")
+    ]
+    booting = [name for name in changed if resources[name]["Type"] in (_POOL, _WAIT)]
+    modified = [name for name in changed if resources[name]["Type"] == _VOLUME and name in before]
     signal, release = f"{revision.trial}Signal", resources[HEAD_RESOURCE]["Metadata"]["Muster"]
     release["revision"] = asdict(revision) | {"signal_url": ref(signal)}
+    for name in booting:
+        resources[name]["DependsOn"] = [*resources[name]["DependsOn"], revision.trial]
     for name in modified:
         # The head node comes before them, so it cannot refer to them.
         release["values"][name] = physical_ids[name]
-        resources[name]["DependsOn"] = [revision.trial]
-    late = [name for name in resources if name in modified or set(modified).intersection(references(resources[name]))]
+        resources[name]["DependsOn"] = [revision.trial, *booting]
+    held = {*booting, *modified}
+    late = [name for name in resources if name in held or held.intersection(references(resources[name]))]
     timeout = str(bundle.blueprint.spec.dev_settings.timeouts.head_node_bootstrap_timeout)
     resources[revision.trial] = {
         "Type": _WAIT,
