@@ -11,6 +11,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from muster.agent import layout
+from muster.agent.boot import services, units
 from muster.agent.boot.node import Node
 from muster.agent.boot.system import BootError, directory, log, tail, write
 from muster.agent.manifest.nodes import Script
@@ -26,6 +27,21 @@ def on_node_start(node: Node) -> None:
 
 def on_node_configured(node: Node) -> None:
     _run_once(node, "OnNodeConfigured", node.setup.on_configured)
+    if node.launch.role == "login":
+        _await_updates(node)
+
+
+def _await_updates(node: Node) -> None:
+    """From here on the node follows each update, and runs its OnNodeUpdated scripts."""
+    write(layout.FOLLOWED, node.manifest_text)
+    if node.first_boot:
+        units.install("muster-update", update_unit("attend"))
+    services.start("muster-update")
+
+
+def update_unit(command: str) -> tuple[str, ...]:
+    # What a script or a mount helper leaves running must outlive the service.
+    return (f"ExecStart={layout.AGENT} update {command}", "Restart=always", "RestartSec=1", "KillMode=process")
 
 
 def _run_once(node: Node, hook: str, scripts: Sequence[Script]) -> None:

@@ -14,8 +14,6 @@ from muster.agent.fleet import hooks, status
 from muster.agent.manifest import codec
 
 _START_SECONDS = 120
-# What an OnNodeUpdated script or a mount helper leaves running must outlive the service.
-UPDATE_UNIT = (f"ExecStart={layout.AGENT} update watch", "Restart=always", "RestartSec=1", "KillMode=process")
 
 
 def configure(node: Node) -> None:
@@ -72,7 +70,7 @@ def start_daemon(node: Node) -> None:
 def start_fleet(node: Node) -> None:
     services.start("muster-fleet")
     if node.first_boot:
-        units.install("muster-update", UPDATE_UNIT)
+        units.install("muster-update", actions.update_unit("watch"))
     services.start("muster-update")
 
 

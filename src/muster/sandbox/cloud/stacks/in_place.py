@@ -5,6 +5,7 @@ from collections.abc import Callable
 from dataclasses import replace
 
 from muster.sandbox.cloud.calls import Json, backend, tag_map
+from muster.sandbox.cloud.site.scaling import AutoScaling, Group
 from muster.sandbox.cloud.stacks.resources import permission
 from muster.sandbox.cloud.stacks.stack import Made, Order
 from muster.sandbox.cloud.storage import disks
@@ -96,7 +97,30 @@ def _dashboard(order: Order, made: Made, _: Json) -> None:
     order.client("cloudwatch").put_dashboard(DashboardName=made.ref, **order.properties)
 
 
+def _pool(order: Order, name: str) -> Group:
+    scaling: AutoScaling = order.stack.makers["AWS::AutoScaling::AutoScalingGroup"].__self__  # type: ignore[attr-defined]
+    return scaling._groups[order.stack.region, name]
+
+
+def _scaling_group(order: Order, made: Made, _: Json) -> None:
+    """With no `UpdatePolicy`, a new launch template holds only for later launches."""
+    group, asked = _pool(order, made.ref), order.properties
+    group.order, group.size = order, int(asked["DesiredCapacity"])
+    group.hooks |= {hook["LifecycleTransition"]: hook for hook in asked["LifecycleHookSpecificationList"]}
+    staying = [member for member in list(group.members.values()) if member.state != "Terminating:Wait"]
+    for member in staying[group.size :]:
+        group.wait(member, "autoscaling:EC2_INSTANCE_TERMINATING")
+
+
+def _lifecycle_hook(order: Order, *_: object) -> None:
+    asked = order.properties
+    _pool(order, asked["AutoScalingGroupName"]).hooks[asked["LifecycleTransition"]] = asked
+
+
+_SCALING = "MinSize MaxSize DesiredCapacity LaunchTemplate LifecycleHookSpecificationList Tags"
 _CHANGES: dict[str, tuple[str, Callable[[Order, Made, Json], Made | None] | None]] = {
+    "AWS::AutoScaling::AutoScalingGroup": (_SCALING, _scaling_group),
+    "AWS::AutoScaling::LifecycleHook": ("HeartbeatTimeout", _lifecycle_hook),
     "AWS::CloudWatch::Dashboard": ("DashboardBody", _dashboard),
     "AWS::EC2::Instance": ("Tags", None),
     "AWS::EC2::LaunchTemplate": ("LaunchTemplateData TagSpecifications", _launch_template),

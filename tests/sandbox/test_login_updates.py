@@ -1,0 +1,49 @@
+"""Updates of a cluster's login nodes."""
+
+import pytest
+import yaml
+
+from muster.aws.instances import instances_of
+from muster.aws.pools import pools_of
+from tests.sandbox.site import EXAMPLES, until
+
+pytestmark = pytest.mark.slow
+
+
+def test_a_pool_is_added_follows_updates_grows_and_is_removed(site):
+    file = yaml.safe_load((EXAMPLES / "hello.yaml").read_text())
+    script = site.write("hook.sh", "#!/bin/sh\necho ran >>/refs/hook\n")
+
+    def up(status=0):
+        path = site.write("front.yaml", yaml.safe_dump(file))
+        return site.muster("up", path, "--map", f"https://example.com/hook.sh={script}", status=status)
+
+    def logins():
+        return [it for it in instances_of(site.account(), "front") if it.role == "login"]
+
+    up()
+    pool = {"Name": "work", "InstanceType": "t3.large", "Count": 1}
+    pool["Networking"] = {"SubnetIds": [file["HeadNode"]["Networking"]["SubnetId"]]}
+    file["LoginNodes"] = {"Pools": [pool]}
+    up()
+    assert site.run("front", ". /etc/parallelcluster/cfnconfig; echo $cfn_node_type") == "LoginNode"
+
+    pool["CustomActions"] = {"OnNodeUpdated": {"Script": "https://example.com/hook.sh"}}
+    pool |= {"GracetimePeriod": 3}
+    file["SharedStorage"] = [{"Name": "refs", "StorageType": "Efs", "MountDir": "/refs"}]
+    up()
+    until(lambda: site.run("front", "cat /refs/hook", status=None) == "ran")
+
+    pool["Count"] = 2
+    up()
+    until(lambda: len(pools_of(site.account(), "front")[0].in_service) == 2)
+
+    del file["LoginNodes"]
+    assert "Count of 0 for work" in up(status=1).stderr
+    file["LoginNodes"] = {"Pools": [pool | {"Count": 0}]}
+    up()
+    until(lambda: not pools_of(site.account(), "front")[0].in_service)
+    del file["LoginNodes"]
+    up()
+    assert not logins()
+    assert site.run("front", "srun hostname") == "cpu-dy-c6i-1"
