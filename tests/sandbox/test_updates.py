@@ -126,6 +126,7 @@ def test_a_queue_is_added_another_changed_and_a_volume_grown_while_a_job_runs(li
         in result.stderr
     )
 
+    assert "busy: cpu-dy-c6i-1 (running jobs: 1 in cpu); their jobs finish first" in result.stderr
     assert life.job(life.long_job) == "RUNNING 0"
     assert life.run("sinfo -h -n cpu-dy-c6i-1 -o %T").startswith("draining")
     assert life.blocks() > blocks
@@ -203,6 +204,13 @@ def test_a_plan_agrees_with_the_change_set_and_one_that_does_not_is_stopped(life
     assert {it["LogicalResourceId"]: it["Action"].lower() for it in listed} == {
         step.resource: step.action for step in plan.steps
     }
+
+
+def test_plan_says_that_it_would_create_and_what_that_costs(life):
+    said = life.site.muster("plan", EXAMPLES / "hello.yaml").stdout
+    assert said.startswith("Create the cluster hello in the sandbox.")
+    assert "Queue cpu at full size" in said
+    assert "hello" not in life.site.sandbox.regions()
 
 
 def test_no_data_is_lost_by_accident(life):

@@ -26,8 +26,11 @@ def facts(image="ami-11111111", gib=40):
 
 def status(*stopped):
     nodes = {name: NodeStatus("busy", "i-1") for name in ("main-dy-nodes-1", "main-dy-nodes-9", "other-dy-n-1")}
+    nodes["main-dy-nodes-1"] = NodeStatus("idle", "i-2")
     return Status(
-        queues={name: QueueStatus("stopped" if name in stopped else "running") for name in ("main", "other")},
+        queues={
+            name: QueueStatus("stopped" if name in stopped else "running", running_jobs=2) for name in ("main", "other")
+        },
         nodes={name: node for name, node in nodes.items() if name.partition("-")[0] not in stopped},
     )
 

@@ -139,6 +139,7 @@ def test_static_nodes_are_added_live_if_no_dynamic_one_goes():
 def test_a_changed_queue_is_touched_alone():
     change = only(planned(SECOND, "Q.CapacityType: SPOT"))
     assert (change.groups, change.nodes) == (("main/nodes",), ("main-dy-nodes-1", "main-dy-nodes-9"))
+    assert (change.busy_nodes, change.running_jobs) == (("main-dy-nodes-9",), {"main": 2})
     assert "`muster stop demo --queue main`, or set QueueUpdateStrategy" in change.fix
     assert not planned(SECOND, "Q.CapacityType: SPOT", stopped=["main"]).refused
     assert only(planned(SECOND, "R.MaxCount: 5")).nodes == ("main-dy-nodes-9",)

@@ -136,8 +136,10 @@ def _touched(plan: "Plan", change: "Change") -> list[str]:
         return ["none of these nodes is running"]
     strategy = plan.bundle.blueprint.spec.scheduling.slurm_settings.queue_update_strategy
     ended = strategy == "TERMINATE" or change.effect == "ends-nodes"
-    fate = "" if change.refusal else ", which are requeued or ended" if ended else ", which finish first"
-    return [f"nodes: {_some(change.nodes)}", *([f"jobs: {_some(change.jobs)}{fate}"] if change.jobs else [])]
+    fate = "" if change.refusal else "; their jobs are requeued or ended" if ended else "; their jobs finish first"
+    counts = ", ".join(f"{count} in {queue}" for queue, count in change.running_jobs.items())
+    busy = f"busy: {_some(change.busy_nodes)} (running jobs: {counts}){fate}"
+    return [f"nodes: {_some(change.nodes)}", *([busy] if change.busy_nodes else [])]
 
 
 def _some(names: tuple[str, ...]) -> str:

@@ -59,14 +59,6 @@ class Plan(msgspec.Struct, frozen=True):
         found: list[Change | Loss] = [*self.losses, *self.changes]
         return [it for it in found if it.refusal]
 
-    @property
-    def nodes(self) -> list[str]:
-        return list(dict.fromkeys(node for change in self.changes for node in change.nodes))
-
-    @property
-    def jobs(self) -> list[str]:
-        return list(dict.fromkeys(job for change in self.changes for job in change.jobs))
-
 
 class Deployed(msgspec.Struct, frozen=True, kw_only=True):
     """A cluster as AWS has it."""

@@ -1,6 +1,7 @@
 """On what terms a running cluster can take a difference: by the key's update policy, and by what is running."""
 
 from collections.abc import Iterator
+from string import digits
 from typing import Any, Literal
 
 import msgspec
@@ -37,8 +38,9 @@ class Change(msgspec.Struct, frozen=True, kw_only=True):
     """The compute resources whose nodes are replaced or ended, as `<queue>/<resource>`."""
     nodes: tuple[str, ...] = ()
     """Those of their nodes that have an instance now."""
-    jobs: tuple[str, ...] = ()
-    """The ids of the jobs on these."""
+    busy_nodes: tuple[str, ...] = ()
+    running_jobs: dict[str, int] = {}
+    """How many run in each queue that has one of the busy nodes. The head node does not report which is where."""
     refusal: str = ""
     """Why it cannot be made, if it cannot."""
     fix: str = ""
@@ -171,13 +173,17 @@ class Terms:
     ) -> Change:
         """For a change that needs its queues stopped, or else one of these strategies."""
         groups = self._scope(found)
-        prefixes = {prefix for it in groups for prefix in (it.slurm.static_prefix, it.slurm.dynamic_prefix)}
+        queue_of = {prefix: it.queue for it in groups for prefix in (it.slurm.static_prefix, it.slurm.dynamic_prefix)}
         nodes = {
             name: node
             for name, node in self._status.nodes.items()
-            if name.rstrip("0123456789") in prefixes and (only is None or name in only)
+            if name.rstrip(digits) in queue_of and (only is None or name in only)
         }
-        change = replace(change, effect=effect, groups=tuple(group.key for group in groups), nodes=tuple(nodes))
+        busy = tuple(name for name, node in nodes.items() if node.state in ("busy", "draining"))
+        queues = {queue_of[name.rstrip(digits)] for name in busy}
+        jobs = {name: queue.running_jobs for name, queue in self._status.queues.items() if name in queues}
+        change = replace(change, effect=effect, groups=tuple(group.key for group in groups))
+        change = replace(change, nodes=tuple(nodes), busy_nodes=busy, running_jobs=jobs)
         stopped = {name for name, queue in self._status.queues.items() if queue.state == "stopped"}
         running = list(dict.fromkeys(group.queue for group in groups if group.queue not in stopped))
         if not running or self._force or self._strategy in strategies:
