@@ -17,8 +17,11 @@ from muster.errors import MusterError
 PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 _USERS = 65536
 _ISOLATE = "unshare --net --uts --ipc --mount --pid --fork --kill-child"
-# Per machine: its audit architecture, and the numbers of setgroups and the chown family.
-_SYSTEM_CALLS = {"x86_64": (0xC000003E, (116, 92, 93, 94, 260)), "aarch64": (0xC00000B7, (159, 54, 55))}
+# Per machine: its audit architecture, and the numbers of setgroups, setresuid, setresgid and the chown family.
+_SYSTEM_CALLS = {
+    "x86_64": (0xC000003E, (116, 117, 119, 92, 93, 94, 260)),
+    "aarch64": (0xC00000B7, (159, 147, 149, 54, 55)),
+}
 
 
 def require_support() -> None:
@@ -99,9 +102,9 @@ def has_several_users() -> bool:
 
 
 def forgive_changes_of_owner() -> None:
-    """Make setgroups and chown succeed and do nothing, here and in every descendant.
+    """Make the calls that change owners and identities succeed and do nothing, here and in every descendant.
 
-    With one uid the kernel refuses them, and Slurm's daemons and sshd then exit.
+    With one uid the kernel refuses them, and Slurm's daemons, sshd and sudo then exit.
     """
     architecture, calls = _SYSTEM_CALLS[platform.machine()]
     load, jump_if_equal, finish, allow, pretend = 0x20, 0x15, 0x06, 0x7FFF0000, 0x00050000
