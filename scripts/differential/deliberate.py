@@ -101,7 +101,7 @@ MUSTER_ONLY = [
     Difference("missing-secret"),
     Difference("missing-subnet"),
     Difference("mount-overlap"),
-    Difference("node-counts", "cannot read a range"),
+    Difference("too-many-nodes"),
     Difference("one-vpc"),
     Difference("reservation-mismatch", "is a Capacity Block"),
     Difference("security-groups-block-nodes"),

@@ -22,7 +22,7 @@ NodeName=n1 CPUs=2 State=CLOUD
 PartitionName=main Nodes=n1 Default=YES
 """
 _STARTED = "Running as primary controller"
-_PATIENCE = 600
+_PATIENCE = 120
 
 
 def try_out(image, folder, additions):

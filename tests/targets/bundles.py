@@ -54,13 +54,13 @@ def lint(bundle, region="us-east-1"):
     ]
 
 
-def refused_by_slurmctld(bundles, folder, release=None):
+def refused_by_slurmctld(bundles, folder):
     """The log of a real slurmctld for each slurm.conf that it does not start with, or finds an error in."""
     from muster.sandbox.image import packages
     from tests.rules.real_slurm import try_out
     from tests.sandbox.site import require_sandbox
 
-    require_sandbox(release)
+    require_sandbox()
     # These need a node's users, folders, munge or slurmdbd. The sandbox's own tests run with them.
     host_bound = ("Include", "SlurmUser", "AuthType", "StateSave", "SlurmctldLog", "JobComp", "Accounting")
     confs = [
@@ -68,5 +68,5 @@ def refused_by_slurmctld(bundles, folder, release=None):
         for bundle in bundles
     ]
     confs = [re.sub("/opt/muster/bin/.*", "/bin/true", conf).replace("Name=main ", "Name=own-main ") for conf in confs]
-    results = try_out(packages.ensure(release or packages.chosen_release(), lambda *_: None), folder, confs)
+    results = try_out(packages.ensure(packages.chosen_release(), lambda *_: None), folder, confs)
     return [log for started, log in results if not started or re.search("[Pp]ars(e|ing) error|Duplicated", log)]

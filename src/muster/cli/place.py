@@ -78,7 +78,7 @@ class Place:
 
             with progress() as report:
                 self.sandbox = self._cleanup.enter_context(control.started(report))
-            self.sandbox.provide_for(blueprint, self.maps)
+                self.sandbox.provide_for(blueprint, self.maps, report)
         elif not blueprint.region:
             return Facts(online=True, login_failure="no region is set; add --region")
         # The sandbox has no quotas, and would look for a script at an https:// address on the real network.

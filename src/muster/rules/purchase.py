@@ -7,7 +7,7 @@ from muster.facts import Facts
 from muster.findings import Finding, error, warning
 from muster.rules.registry import rule
 
-_HOSTS_IN_A_RANGE = 65_536
+_MOST_NODES = 65_536
 _LEAST_SPOT_PRICE = 0.001
 _STRATEGIES = {
     "on-demand": ("lowest-price", "prioritized"),
@@ -20,7 +20,6 @@ _STRATEGIES = {
 def counts_are_in_order(group: ComputeGroup) -> Iterator[Finding]:
     """`MinCount` is at most `MaxCount`, which is 10 by default.
 
-    Slurm reads at most 65,536 hosts in one range, which bounds both the static and the dynamic nodes.
     A Capacity Block is paid for whether it is used or not, and its nodes are all static: the two are equal.
     """
     least, most, path = group.min_count, group.max_count, (*group.path, "MinCount")
@@ -30,12 +29,19 @@ def counts_are_in_order(group: ComputeGroup) -> Iterator[Finding]:
             f"MinCount {least} is above MaxCount {most}",
             fix=f"set MaxCount to {least} or more, or lower MinCount",
         )
-    elif (count := max(least, most - least)) > _HOSTS_IN_A_RANGE:
-        message = f"Slurm cannot read a range of {count} nodes, only of {_HOSTS_IN_A_RANGE}"
-        yield error((*group.path, "MaxCount"), message, fix="lower it, or split the compute resource")
     elif group.purchase == "capacity-block" and least != most:
         message = f"the nodes of a Capacity Block are all static, but MinCount is {least} and MaxCount {most}"
         yield error(path, message, fix="set both to the number of the block's instances that this resource uses")
+
+
+@rule("too-many-nodes")
+def slurm_holds_all_the_nodes(blueprint: Blueprint) -> Iterator[Finding]:
+    """slurmctld does not start with more than 65,536 nodes. Those that are off count too."""
+    groups = blueprint.compute_groups
+    if (total := sum(group.max_count for group in groups)) > _MOST_NODES:
+        largest = max(groups, key=lambda group: group.max_count)
+        message = f"the cluster has {total:,} nodes in all, and Slurm holds {_MOST_NODES:,}"
+        yield error((*largest.path, "MaxCount"), message, fix="lower MaxCount here or in other compute resources")
 
 
 @rule("purchase-option", aliases=["CapacityTypeValidator"])

@@ -39,13 +39,16 @@ def _services(group: NodeGroup, blueprint: Blueprint) -> set[str]:
     """What the node calls as it boots or works."""
     cluster, is_head = blueprint.spec, group.role == "head"
     slurm = cluster.scheduling.slurm_settings
+    holders = filter(None, (slurm.database, cluster.directory_service))
+    secrets = [slurm.munge_key_secret_arn or "", *(holder.password_secret_arn for holder in holders)]
     needs = {
         "s3": True,
         "logs": cluster.monitoring.logs.cloud_watch.enabled,
         "ec2": is_head,
         "cloudformation": is_head,
         "route53": is_head and blueprint.queues and not slurm.dns.disable_managed_dns,
-        "secretsmanager": is_head and (slurm.database or slurm.munge_key_secret_arn or cluster.directory_service),
+        "autoscaling": group.role == "login",
+        **{service: is_head and any(f":{service}:" in arn for arn in secrets) for service in ("secretsmanager", "ssm")},
     }
     return {service for service, needed in needs.items() if needed}
 

@@ -34,9 +34,7 @@ class Sandbox:
         self.record, self.folder = record, folder
         self.endpoint = f"http://127.0.0.1:{record.port}"
 
-    def provide_for(
-        self, blueprint: Blueprint, maps: Mapping[str, str], progress: apt.Progress = lambda *_: None
-    ) -> None:
+    def provide_for(self, blueprint: Blueprint, maps: Mapping[str, str], progress: apt.Progress) -> None:
         """Create what the file names."""
         if blueprint.system:
             release = (self.folder / "release").read_text()

@@ -166,7 +166,7 @@ CASES = [
     warning("placement-with-capacity-block", f"{GROUP}.Enabled", f"{BLOCK}; {PACKED}", BLOCK),
     error("node-counts", "R.MinCount", "R.MinCount: 11", "R.MinCount: 10"),
     error("node-counts", "R.MinCount", f"{BLOCK}; R.MinCount: 0", BLOCK),
-    error("node-counts", "R.MaxCount", f"{BIG_HEAD}; R.MaxCount: 65537", f"{BIG_HEAD}; R.MaxCount: 65536"),
+    error("too-many-nodes", "R.MaxCount", f"{BIG_HEAD}; R.MaxCount: 65537", f"{BIG_HEAD}; R.MaxCount: 65536"),
     error("purchase-option", TYPE, f"{SPOT}; Region: us-east-2; {TYPE}: hpc6a.48xlarge", SPOT),
     warning("purchase-option", TYPE, f"{BLOCK}; {TYPE}: c5.large", BLOCK),
     error("capacity-block-id", "R.CapacityReservationTarget.CapacityReservationId", f"{BLOCK}; {TARGET}: ~", BLOCK),

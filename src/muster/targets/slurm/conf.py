@@ -78,6 +78,7 @@ def _settings(blueprint: Blueprint) -> dict[str, str]:
         "Epilog": f"{layout.SLURM_ETC}/scripts/epilog.d/*",
         "LaunchParameters": "enable_nss_slurm",
         "ReconfigFlags": "KeepPartState",
+        "RebootProgram": "/sbin/reboot",
         "ReturnToService": "1",
         "SlurmdTimeout": "180",
         # Slurm asks for five times the next.

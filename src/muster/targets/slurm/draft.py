@@ -82,7 +82,7 @@ class Draft:
     @cached_property
     def vpc(self) -> Value:
         subnet = self.blueprint.head.subnets[0]
-        return self.blueprint.vpc_id or self._unknown("VpcId", "AWS::EC2::VPC::Id", f"the VPC of {subnet}")
+        return self.blueprint.vpc_id or self.unknown("VpcId", "AWS::EC2::VPC::Id", f"the VPC of {subnet}")
 
     def image(self, group: NodeGroup) -> Value:
         if group.image.root_gib is None:
@@ -92,23 +92,24 @@ class Draft:
         wanted = " ".join(
             [name, f"of {filters.owner or 'amazon'}", *(f"tagged {it.key}={it.value}" for it in filters.tags)]
         )
-        return group.image.id or self._unknown("ImageId", "AWS::EC2::Image::Id", f"the newest image {wanted}")
+        return group.image.id or self.unknown("ImageId", "AWS::EC2::Image::Id", f"the newest image {wanted}")
 
     def allocation(self, address: str) -> Value:
         found = self.facts.elastic_ips.get(address)
-        return found.allocation_id if found else self._unknown("AllocationId", "String", f"the allocation of {address}")
+        return found.allocation_id if found else self.unknown("AllocationId", "String", f"the allocation of {address}")
 
     def domain_of(self, zone: str) -> Value:
         found = self.facts.hosted_zones.get(zone)
         return (
-            found.domain if found else self._unknown("ZoneDomain", "String", f"the domain of {zone}, with no final dot")
+            found.domain if found else self.unknown("ZoneDomain", "String", f"the domain of {zone}, with no final dot")
         )
 
     def role_of(self, profile: str) -> Value:
         name = f"RoleOf{logical_name(profile.rpartition('/')[2])}"
-        return self.facts.profile_roles.get(profile) or self._unknown(name, "String", f"the role in {profile}")
+        return self.facts.profile_roles.get(profile) or self.unknown(name, "String", f"the role in {profile}")
 
-    def _unknown(self, name: str, kind: str, description: str) -> Json:
+    def unknown(self, name: str, kind: str, description: str) -> Json:
+        """A parameter, for what only the account knows."""
         self.assumptions[f"the parameter {name} will be given: {description}"] = None
         return self.template.parameter(name, kind, description)
 

@@ -17,7 +17,9 @@ def launch_template_name(blueprint: Blueprint, group: ComputeGroup) -> str:
 
 def add_queue(draft: Draft, queue: Queue) -> None:
     stack = Nested(f"The queue {queue.name} of the Muster cluster {draft.blueprint.name}")
-    needs = stack.take([policies.read_artifacts(draft, draft.bucket), *draft.grants["compute"]])
+    # A role of the user's own gets no policy, and the stack would be left with parameters that nothing uses.
+    grants = [policies.read_artifacts(draft, draft.bucket), *draft.grants["compute"]]
+    needs = stack.take(grants) if queue.iam.managed else []
     profile = add_profile(
         stack, draft.blueprint, queue.iam, prefix="Node", kind="compute", owner=queue.name, needs=needs
     )

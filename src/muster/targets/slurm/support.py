@@ -2,14 +2,12 @@
 
 import re
 from collections.abc import Iterator
-from typing import Any
 
 import msgspec
 
 from muster.blueprint import Blueprint
 from muster.facts import Facts
-from muster.findings import Finding, KeyPath, error, format_path
-from muster.targets.slurm import site, storage
+from muster.findings import Finding, error
 
 RULE = "not-supported"
 
@@ -25,10 +23,6 @@ def _unsupported(blueprint: Blueprint, facts: Facts) -> Iterator[Finding]:
         fix = "use `Scheduler: slurm` with SlurmQueues"
         yield error(("Scheduling", "Scheduler"), "Muster cannot deploy on AWS Batch yet", fix=fix)
         return
-    written = msgspec.to_builtins(blueprint.spec)
-    for pattern in (*storage.NOT_YET, *site.NOT_YET):
-        for path in _matches(written, pattern):
-            yield error(path, f"Muster reads {format_path(path)}, but cannot deploy it yet", fix="remove it")
     yield from _needing_the_account(blueprint, facts)
     for group in blueprint.groups:
         path = (*group.section_path, "Networking", "Proxy", "HttpProxyAddress")
@@ -49,15 +43,3 @@ def _needing_the_account(blueprint: Blueprint, facts: Facts) -> Iterator[Finding
         if own and not facts.launch_templates.get(f"{own.launch_template_id}:{own.version}"):
             message = f"the network interfaces of {own.launch_template_id} go into the template, and they are not known"
             yield error((*group.path, "LaunchTemplateOverrides"), message, fix=fix)
-
-
-def _matches(node: Any, pattern: KeyPath, path: KeyPath = ()) -> Iterator[KeyPath]:
-    """The paths at which a value other than the default is given."""
-    if not pattern:
-        if node:
-            yield path
-    elif pattern[0] == "*":
-        for index, item in enumerate(node):
-            yield from _matches(item, pattern[1:], (*path, index))
-    elif pattern[0] in node:
-        yield from _matches(node[pattern[0]], pattern[1:], (*path, pattern[0]))

@@ -5,8 +5,6 @@ from muster.findings import KeyPath
 from muster.targets.slurm.draft import Draft
 from muster.targets.slurm.site import accounting, directory, login, secrets
 
-NOT_YET: tuple[KeyPath, ...] = ()
-
 
 def add(draft: Draft) -> Site:
     blueprint = draft.blueprint

@@ -14,8 +14,6 @@ from muster.targets.inventory import Stored
 from muster.targets.slurm.draft import Draft
 from muster.targets.slurm.storage import ebs, efs, fsx, naming
 
-NOT_YET: tuple[KeyPath, ...] = ()
-
 
 def add(draft: Draft) -> Storage:
     blueprint = draft.blueprint

@@ -70,4 +70,4 @@ def _add_volume(draft: Draft, item: Storage, logical_id: str) -> Value:
 def _zone(draft: Draft) -> Value:
     subnet = draft.blueprint.head.subnets[0]
     known = draft.blueprint.zones.get(subnet)
-    return known or draft._unknown("HeadNodeZone", "AWS::EC2::AvailabilityZone::Name", f"the zone of {subnet}")
+    return known or draft.unknown("HeadNodeZone", "AWS::EC2::AvailabilityZone::Name", f"the zone of {subnet}")

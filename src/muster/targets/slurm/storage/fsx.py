@@ -31,6 +31,6 @@ def _existing(draft: Draft, item: Storage) -> tuple[Value, Value]:
     server, name = (found.dns_name, found.mount_name) if found else ("", "")
     what = "path" if source.startswith("fsvol-") else "mount name"
     return (
-        server or draft._unknown(f"{stem}DnsName", "String", f"the DNS name that serves {source}"),
-        name or draft._unknown(f"{stem}MountName", "String", f"the {what} of {source}"),
+        server or draft.unknown(f"{stem}DnsName", "String", f"the DNS name that serves {source}"),
+        name or draft.unknown(f"{stem}MountName", "String", f"the {what} of {source}"),
     )
