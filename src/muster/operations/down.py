@@ -110,12 +110,16 @@ def _delete_stack(account: Account, cluster: Cluster, progress: Progress) -> Non
         if cluster.record and cluster.record.borrowed_zone:
             instances.delete_addresses(account, cluster.record.borrowed_zone, below=stack.name.lower())
 
+    # An update waits for the head node, and CloudFormation deletes no stack in the midst of one.
+    if stack.busy and stack.status.startswith("UPDATE_"):
+        for _ in clusters.follow(account, stack.id):
+            progress("Waiting for the update to end", 0)
     # The head node may launch an instance or add a record in its last moments, which fails a first attempt.
     for _ in range(2):
         progress("Terminating instances", 0)
         sweep()
         now = stacks.find(stack.id)
-        if now and now.status.endswith("ROLLBACK_IN_PROGRESS"):
+        if now and now.busy and "ROLLBACK" in now.status:
             for _ in clusters.follow(account, stack.id):
                 progress("Rolling back", 0)
         history = stacks.events(stack.id)
