@@ -14,6 +14,7 @@ from muster.errors import MusterError
 def _way_in(command: Callable[..., None]) -> Callable[..., None]:
     for option in (
         click.option("--private", is_flag=True, help="Use the private address, as through a VPN."),
+        click.option("--ssm", is_flag=True, help="Go to the head node by Session Manager, as for a private one."),
         click.option("--identity", "-i", metavar="FILE", help="The private key of the cluster's key pair."),
         click.option("--user", "-l", metavar="NAME", help="Log in as someone else, such as a user of the directory."),
         click.option("--pool", metavar="NAME", help="Go to this login pool, not the first with a node in service."),
@@ -63,13 +64,21 @@ def run(place: Place, name: str, command: tuple[str, ...], **way: Any) -> None:
     _become_ssh(place, name, ["-oLogLevel=ERROR", "-t" if terminal else "-T", "--", remote_command(command)], **way)
 
 
+def _warn(fault: MusterError) -> None:
+    click.echo(f"note: trying the head node's private address, as --private would: {fault.message}", err=True)
+    if fault.fix:
+        click.echo(f"  fix: {fault.fix}", err=True)
+
+
 def _become_ssh(place: Place, name: str, arguments: Sequence[str], *, identity: str | None, **choices: Any) -> None:
     from muster.operations.connect import Way, destination
 
-    way = Way(**choices, inside_vpc=place.in_sandbox)
+    way = Way(**choices, profile=click.get_current_context().params["profile"], inside_vpc=place.in_sandbox)
     if way.head and way.pool:
         raise click.UsageError("--head and --pool name different nodes; give one")
-    host = destination(place.account(name), name, way)
+    if way.ssm and (way.pool or way.private or place.in_sandbox):
+        raise click.UsageError("--ssm goes with none of --pool, --private and --sandbox")
+    host = destination(place.account(name), name, way, _warn)
     program = place.sandbox.ssh_command() if place.in_sandbox else ["ssh", *(("-i", identity) if identity else ())]
     try:
         os.execvp(program[0], [*program, *host, *arguments])

@@ -1,7 +1,7 @@
 """Reaching a cluster by SSH."""
 
 import shlex
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import msgspec
 
@@ -11,7 +11,7 @@ from muster.aws.account import Account
 from muster.aws.instances import Instance, instances_of
 from muster.aws.pools import Pool, pools_of
 from muster.errors import MusterError
-from muster.operations import clusters
+from muster.operations import clusters, tunnel
 
 
 class Way(msgspec.Struct, frozen=True, kw_only=True):
@@ -19,24 +19,32 @@ class Way(msgspec.Struct, frozen=True, kw_only=True):
     pool: str | None = None
     user: str | None = None
     private: bool = False
+    ssm: bool = False
+    profile: str | None = None
+    """For the AWS CLI, which carries a session."""
     inside_vpc: bool = False
     """The caller reaches load balancers and private addresses, but no public ones."""
 
 
-def destination(account: Account, name: str, way: Way) -> list[str]:
-    """ssh's arguments: by default for the first login pool that has a node in service, else for the head node."""
+def destination(account: Account, name: str, way: Way, warn: Callable[[MusterError], None]) -> list[str]:
+    """ssh's arguments: by default for the first login pool that has a node in service, else for the head node.
+
+    `warn` is told why a private head node is tried without Session Manager.
+    """
     cluster = clusters.require(account, name)
     if not cluster.record:
         raise MusterError(f"the head node of {name} does not exist", fix=f"see `muster status {name}`")
     instances = instances_of(account, name)
-    ask = way.pool or (not way.head and any(it.role == LOGIN_ROLE for it in instances))
+    ask = way.pool or (not (way.head or way.ssm) and any(it.role == LOGIN_ROLE for it in instances))
     if pool := _choose(pools_of(account, name) if ask else (), name, way.pool):
-        alias, address = _of_pool(pool, instances, way.private)
+        (alias, address), proxy = _of_pool(pool, instances, way.private), []
     else:
-        alias, address = _of_head(name, instances, way.private or way.inside_vpc)
+        head, direct = _running_head(name, instances), way.private or way.inside_vpc
+        alias, address = head.id, head.private_address if direct else head.public_address or head.private_address
+        proxy = _session(account, head, way, warn) if way.ssm or not (direct or head.public_address) else []
     # Addresses are reused from cluster to cluster, so a host key is remembered by instance, or by pool.
     known = [f"-oHostKeyAlias={alias}", "-oStrictHostKeyChecking=accept-new"]
-    return [*known, "-l", way.user or cluster.record.default_user, address]
+    return [*known, *proxy, "-l", way.user or cluster.record.default_user, address]
 
 
 def _choose(pools: Sequence[Pool], cluster: str, wanted: str | None) -> Pool | None:
@@ -56,12 +64,23 @@ def _of_pool(pool: Pool, instances: Sequence[Instance], private: bool) -> tuple[
     return pool.address, own[0] if private and own else pool.address
 
 
-def _of_head(cluster: str, instances: Sequence[Instance], private: bool) -> tuple[str, str]:
+def _running_head(cluster: str, instances: Sequence[Instance]) -> Instance:
     head = next((it for it in instances if it.role == tags.HEAD_ROLE), None)
     if not (head and head.state == "running"):
         state = f"is {head.state}" if head else "does not exist"
         raise MusterError(f"the head node of {cluster} {state}", fix=f"see `muster status {cluster}`")
-    return head.id, head.private_address if private else head.public_address or head.private_address
+    return head
+
+
+def _session(account: Account, head: Instance, way: Way, warn: Callable[[MusterError], None]) -> list[str]:
+    try:
+        return [tunnel.proxy_option(account, head.id, way.profile)]
+    except MusterError as fault:
+        if way.ssm:
+            raise
+        # A VPN may reach it all the same.
+        warn(fault)
+        return []
 
 
 def remote_command(words: Sequence[str]) -> str:
