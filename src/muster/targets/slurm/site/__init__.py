@@ -1,7 +1,6 @@
 """What a cluster with many users has: login nodes, a directory, accounting."""
 
 from muster.agent.manifest.site import Site
-from muster.findings import KeyPath
 from muster.targets.slurm.draft import Draft
 from muster.targets.slurm.site import accounting, directory, login, secrets
 

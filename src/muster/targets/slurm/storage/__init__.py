@@ -8,7 +8,6 @@ import msgspec
 from muster.agent.manifest.storage import HOME, LOCAL_HOMES, Storage
 from muster.blueprint import Blueprint
 from muster.errors import MusterError
-from muster.findings import KeyPath
 from muster.targets import inventory
 from muster.targets.inventory import Stored
 from muster.targets.slurm.draft import Draft
