@@ -19,6 +19,7 @@ COMMANDS = {
     "up": "up:up",
     "status": "status:status",
     "logs": "logs:logs",
+    "why": "why:why",
     "run": "connect:run",
     "ssh": "connect:ssh",
     "stop": "fleet:stop",

@@ -1,0 +1,71 @@
+"""`muster why`."""
+
+import re
+import textwrap
+from typing import TYPE_CHECKING
+
+import click
+import msgspec
+
+from muster.cli import findings, options
+from muster.cli.place import Place, with_place
+from muster.cli.terminal import ago, printable
+
+if TYPE_CHECKING:
+    from muster.operations.why import Answer
+
+_MOST_CAUSES = 10
+_MOST_LINES = 15
+
+
+@click.command()
+@click.argument("name")
+@click.argument("subject", required=False, metavar="[NODE-OR-JOB]")
+@click.option("--message", metavar="TEXT", help="Explain an error that sbatch, srun or a job printed.")
+@options.output_format
+@with_place
+def why(place: Place, name: str, subject: str | None, message: str | None, output_format: str) -> None:
+    """Trace what is wrong with a cluster, a node or a job to its cause and remedy.
+
+    A node is `head`, a name in Slurm or an instance id. A job is its number.
+
+    \b
+    Examples:
+      muster why climate
+      muster why climate gpu-dy-p5-3
+      muster why climate 1042
+      muster why climate --message "Memory specification can not be satisfied"
+    """
+    from muster.operations import evidence
+    from muster.operations import why as operation
+
+    if message is not None:
+        if subject:
+            raise click.UsageError("--message goes with no node or job")
+        answer = operation.of_message(name, message)
+    elif not subject:
+        answer = operation.of_cluster(evidence.gather(place.account(name), name))
+    elif re.fullmatch(r"[0-9]+([_+][0-9]+)?", subject):
+        answer = operation.of_job(evidence.gather(place.account(name), name), subject)
+    else:
+        answer = operation.of_node(evidence.gather(place.account(name), name, subject), subject)
+    findings.print_json(msgspec.to_builtins(answer)) if output_format == "json" else _print(answer)
+
+
+def _print(answer: "Answer") -> None:
+    if answer.summary:
+        click.secho(printable(answer.summary) + "\n", bold=True)
+    for it in answer.causes[:_MOST_CAUSES]:
+        click.echo(f"{click.style(f'cause[{it.cause}]', fg='red', bold=True)}: {click.style(it.title, bold=True)}")
+        when = [*([ago(it.at)] if it.at else []), *([f"{it.count} times"] if it.count > 1 else [])]
+        click.echo(printable(f"  {', '.join((it.subject, *when))}: {it.said}"))
+        for line in it.evidence[-_MOST_LINES:]:
+            click.echo(f"  {click.style('|', dim=True)} {printable(line)}")
+        fix = textwrap.fill(printable(it.fix), 100, subsequent_indent=" " * 7, break_on_hyphens=False)
+        click.echo(f"  {click.style('fix', bold=True)}: {fix}\n")
+    if (more := len(answer.causes) - _MOST_CAUSES) > 0:
+        click.echo(f"and {more} more; --format json lists them all")
+    if not answer.causes:
+        click.echo("No failure that Muster knows was found.")
+    for what in answer.unchecked:
+        click.secho(f"not checked: {printable(what)}", dim=True)
