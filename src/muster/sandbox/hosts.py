@@ -8,6 +8,7 @@ import signal
 import socket
 import subprocess
 import threading
+import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
@@ -17,6 +18,9 @@ from muster.sandbox import network
 from muster.sandbox.image import personal, standins
 
 _ENTER = Path(__file__).with_name("enter.sh")
+_BOOTED = b"Cloud-init finished"
+_TURN_SECONDS = 30
+"""A host that is still booting by then is waiting, perhaps for the very hosts that are queued behind it."""
 _REBOOT = 3
 """The exit status with which an instance's init asks to be started again."""
 _OWN_ADDRESSES = "10.0.128.0/17"
@@ -36,6 +40,8 @@ class Rack:
         self._addresses = ipaddress.ip_network(_OWN_ADDRESSES).hosts()
         # The kernel kills an instance when the thread that started it ends, so one lasting thread starts them all.
         self.starter = ThreadPoolExecutor(1)
+        # A hundred hosts that boot at once starve this daemon, until their calls to it time out.
+        self.turns = threading.Semaphore(4 + (os.cpu_count() or 1))
         # Packages that were never installed have no bytecode, so the instances share what they compile.
         pycache = packages.with_name(f"{packages.name}.pycache")
         pycache.mkdir(exist_ok=True)
@@ -148,6 +154,8 @@ class Host:
                 self._process.send_signal(signal.SIGKILL)
 
     def _live(self) -> None:
+        self._rack.turns.acquire()
+        threading.Thread(target=self._end_turn, daemon=True).start()
         root = self._rack.disk(self._name, self.identity)
         try:
             while True:
@@ -162,9 +170,17 @@ class Host:
                 self._scrapped.wait(self._pause)
                 self._pause = 0
         finally:
+            self._scrapped.set()
             self._rack.scrap(root, self.identity.address)
             if not self._destroyed:
                 self._on_power_off()
+
+    def _end_turn(self) -> None:
+        deadline = time.monotonic() + _TURN_SECONDS
+        while time.monotonic() < deadline and not self._scrapped.wait(0.1):
+            if _BOOTED in self.console.read_bytes():
+                break
+        self._rack.turns.release()
 
     def _power_on(self, root: Path) -> subprocess.Popen[bytes]:
         namespaces = ("--net", "--uts", "--ipc", "--pid", "--mount", "--propagation=unchanged")
