@@ -161,11 +161,13 @@ def test_logrotate_rotates_the_logs(run):
 
 
 def test_a_rebooted_node_comes_back_without_repeating_its_scripts(run):
-    run("ssh gpu-st-a100-1 sudo touch /run/before")
-    run("ssh gpu-st-a100-1 sudo reboot", status=None)
-    until(lambda: run("ssh gpu-st-a100-1 'test ! -e /run/before && pgrep -x slurmd'", status=None))
-    assert len(run("ssh gpu-st-a100-1 cat /var/log/notes").splitlines()) == 1
-    assert run("srun hostname").startswith("gpu-")
+    run("ssh gpu-st-a100-1 sudo touch /run/this-boot /var/this-instance")
+    run("sudo /opt/slurm/bin/scontrol reboot gpu-st-a100-1")
+    until(lambda: run("ssh gpu-st-a100-1 'test ! -e /run/this-boot && pgrep -x slurmd'", status=None))
+    assert run("srun -w gpu-st-a100-1 sh -c 'ls /var/this-instance; wc -l </var/log/notes'").split() == [
+        "/var/this-instance",
+        "1",
+    ]
 
 
 def test_a_node_whose_gpu_fails_its_test_gets_no_job(site, run):
