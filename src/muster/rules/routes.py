@@ -39,8 +39,8 @@ def _services(group: NodeGroup, blueprint: Blueprint) -> set[str]:
     """What the node calls as it boots or works."""
     cluster, is_head = blueprint.spec, group.role == "head"
     slurm = cluster.scheduling.slurm_settings
-    holders = filter(None, (slurm.database, cluster.directory_service))
-    secrets = [slurm.munge_key_secret_arn or "", *(holder.password_secret_arn for holder in holders)]
+    holders = (slurm.database, cluster.directory_service)
+    secrets = [slurm.munge_key_secret_arn or "", *(holder.password_secret_arn for holder in holders if holder)]
     needs = {
         "s3": True,
         "logs": cluster.monitoring.logs.cloud_watch.enabled,
