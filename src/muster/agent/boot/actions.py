@@ -27,12 +27,10 @@ def on_node_start(node: Node) -> None:
 
 def on_node_configured(node: Node) -> None:
     _run_once(node, "OnNodeConfigured", node.setup.on_configured)
-    if node.launch.role == "login":
-        _await_updates(node)
 
 
-def _await_updates(node: Node) -> None:
-    """From here on the node follows each update, and runs its OnNodeUpdated scripts."""
+def await_updates(node: Node) -> None:
+    """From here on a login node follows each update, and runs its OnNodeUpdated scripts."""
     write(layout.FOLLOWED, node.manifest_text)
     if node.first_boot:
         units.install("muster-update", update_unit("attend"))

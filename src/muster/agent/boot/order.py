@@ -79,6 +79,7 @@ STEPS: dict[str, tuple[Callable[[Node], None], ...]] = {
         desktop.start,
         actions.on_node_configured,
         sssd.meet_domain,
+        actions.await_updates,
         login.enter_service,
     ),
     "compute": (

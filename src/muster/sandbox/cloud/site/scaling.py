@@ -81,13 +81,27 @@ class AutoScaling:
             group.size = -1
             keeper.join()
 
-        return Made(key[1], delete)
+        def modify(new: Order) -> None:
+            # With no UpdatePolicy, a new launch template holds only for later launches.
+            with self._cloud.lock:
+                group.order, group.size = new, int(new.properties["DesiredCapacity"])
+                group.hooks |= {
+                    it["LifecycleTransition"]: it for it in new.properties["LifecycleHookSpecificationList"]
+                }
+                for member in [it for it in group.members.values() if it.state != "Terminating:Wait"][group.size :]:
+                    group.wait(member, _TERMINATING)
+
+        return Made(key[1], delete, modify=modify)
 
     def _hook(self, order: Order) -> Made:
         group = self._groups[order.stack.region, order.properties["AutoScalingGroupName"]]
         transition = order.properties["LifecycleTransition"]
-        group.hooks[transition] = order.properties
-        return Made(order.name, lambda: group.hooks.pop(transition))
+
+        def modify(new: Order) -> None:
+            group.hooks[transition] = new.properties
+
+        modify(order)
+        return Made(order.name, lambda: group.hooks.pop(transition), modify=modify)
 
     def _keep(self, key: tuple[str, str]) -> None:
         group = self._groups[key]

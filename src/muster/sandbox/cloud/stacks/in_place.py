@@ -4,15 +4,12 @@ import json
 from collections.abc import Callable
 from dataclasses import replace
 
-from muster.sandbox.cloud.calls import Json, backend, tag_map
-from muster.sandbox.cloud.site.scaling import AutoScaling, Group
+from muster.sandbox.cloud.calls import Json, tag_map
 from muster.sandbox.cloud.stacks.resources import permission
 from muster.sandbox.cloud.stacks.stack import Made, Order
-from muster.sandbox.cloud.storage import disks
 
 TAGGED = tuple(f"AWS::EC2::{kind}" for kind in ("Instance", "NetworkInterface", "SecurityGroup", "Volume"))
 """The types to which the sandbox passes on a change of the stack's tags."""
-_MODIFICATIONS_A_DAY = 4
 
 
 def change(kind: str, order: Order, made: Made, before: Json, stack_tags_before: list[Json]) -> Made:
@@ -48,17 +45,6 @@ def _security_group(order: Order, made: Made, before: Json) -> None:
 def _network_interface(order: Order, made: Made, _: Json) -> None:
     groups = order.properties["GroupSet"]
     order.client("ec2").modify_network_interface_attribute(NetworkInterfaceId=made.ref, Groups=groups)
-
-
-def _volume(order: Order, made: Made, _: Json) -> None:
-    volume = backend("ec2", order.stack.region).get_volume(made.ref)
-    asked = {key: order.properties[key] for key in ("Size", "Iops", "Throughput") if key in order.properties}
-    if asked.get("Size", volume.size) < volume.size:
-        raise ValueError("New size cannot be smaller than existing size")
-    if len(volume.modifications) >= _MODIFICATIONS_A_DAY:
-        raise ValueError("You've reached the maximum modification rate per volume limit")
-    order.client("ec2").modify_volume(VolumeId=made.ref, **asked)
-    disks._size(disks._STORE / made.ref, volume.size)
 
 
 def _role(order: Order, made: Made, before: Json) -> None:
@@ -97,36 +83,21 @@ def _dashboard(order: Order, made: Made, _: Json) -> None:
     order.client("cloudwatch").put_dashboard(DashboardName=made.ref, **order.properties)
 
 
-def _pool(order: Order, name: str) -> Group:
-    scaling: AutoScaling = order.stack.makers["AWS::AutoScaling::AutoScalingGroup"].__self__  # type: ignore[attr-defined]
-    return scaling._groups[order.stack.region, name]
-
-
-def _scaling_group(order: Order, made: Made, _: Json) -> None:
-    """With no `UpdatePolicy`, a new launch template holds only for later launches."""
-    group, asked = _pool(order, made.ref), order.properties
-    group.order, group.size = order, int(asked["DesiredCapacity"])
-    group.hooks |= {hook["LifecycleTransition"]: hook for hook in asked["LifecycleHookSpecificationList"]}
-    staying = [member for member in list(group.members.values()) if member.state != "Terminating:Wait"]
-    for member in staying[group.size :]:
-        group.wait(member, "autoscaling:EC2_INSTANCE_TERMINATING")
-
-
-def _lifecycle_hook(order: Order, *_: object) -> None:
-    asked = order.properties
-    _pool(order, asked["AutoScalingGroupName"]).hooks[asked["LifecycleTransition"]] = asked
+def _by_its_maker(order: Order, made: Made, _: Json) -> None:
+    assert made.modify
+    made.modify(order)
 
 
 _SCALING = "MinSize MaxSize DesiredCapacity LaunchTemplate LifecycleHookSpecificationList Tags"
 _CHANGES: dict[str, tuple[str, Callable[[Order, Made, Json], Made | None] | None]] = {
-    "AWS::AutoScaling::AutoScalingGroup": (_SCALING, _scaling_group),
-    "AWS::AutoScaling::LifecycleHook": ("HeartbeatTimeout", _lifecycle_hook),
+    "AWS::AutoScaling::AutoScalingGroup": (_SCALING, _by_its_maker),
+    "AWS::AutoScaling::LifecycleHook": ("HeartbeatTimeout", _by_its_maker),
     "AWS::CloudWatch::Dashboard": ("DashboardBody", _dashboard),
     "AWS::EC2::Instance": ("Tags", None),
     "AWS::EC2::LaunchTemplate": ("LaunchTemplateData TagSpecifications", _launch_template),
     "AWS::EC2::NetworkInterface": ("GroupSet", _network_interface),
     "AWS::EC2::SecurityGroup": ("SecurityGroupIngress", _security_group),
-    "AWS::EC2::Volume": ("Size Iops Throughput", _volume),
+    "AWS::EC2::Volume": ("Size Iops Throughput", _by_its_maker),
     "AWS::IAM::InstanceProfile": ("Roles", _instance_profile),
     "AWS::IAM::Role": ("Policies ManagedPolicyArns PermissionsBoundary", _role),
     "AWS::Logs::LogGroup": ("RetentionInDays", _log_group),

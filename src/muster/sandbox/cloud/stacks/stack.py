@@ -29,6 +29,8 @@ class Made:
     attributes: Json = field(default_factory=dict)
     snapshot: Callable[[], object] | None = None
     """For the types that take `DeletionPolicy: Snapshot`."""
+    modify: Callable[["Order"], None] | None = None
+    """For the types whose state is their maker's own: takes on new properties."""
 
 
 @dataclass(frozen=True)
@@ -71,7 +73,7 @@ class Stack:
 
     def __post_init__(self) -> None:
         self.id = arn("cloudformation", self.region, f"stack/{self.name}/{uuid.uuid4()}")
-        self._busy = threading.Lock()
+        self.busy = threading.Lock()
 
     @property
     def resources(self) -> dict[str, Json]:
@@ -81,9 +83,9 @@ class Stack:
         return intrinsics.resolve(node, self._look_up)
 
     def create(self, *, roll_back: bool) -> None:
-        with self._busy:
+        with self.busy:
             for logical_id in self._order():
-                if not self._step(logical_id, "CREATE", self._make):
+                if not self.step(logical_id, "CREATE", self.make):
                     failure = f"The following resource(s) failed to create: [{logical_id}]."
                     if roll_back and not self.cancelled.is_set():
                         self.enter("ROLLBACK_IN_PROGRESS", failure)
@@ -98,11 +100,11 @@ class Stack:
     def delete(self) -> None:
         self.cancelled.set()
         self.enter("DELETE_IN_PROGRESS")
-        with self._busy:
+        with self.busy:
             self.enter("DELETE_COMPLETE" if self._unmake(keep=("Retain", "RetainExceptOnCreate")) else "DELETE_FAILED")
 
     def enter(self, status: str, reason: str = "") -> None:
-        self._record(self.name, STACK, self.id, status, reason)
+        self.record(self.name, STACK, self.id, status, reason)
         self.status, self.reason = status, reason
 
     def _order(self) -> list[str]:
@@ -119,7 +121,7 @@ class Stack:
                 late.add(logical_id)
         return sorted(ordered, key=late.__contains__)
 
-    def _make(self, logical_id: str) -> None:
+    def make(self, logical_id: str) -> None:
         resource = self.resources[logical_id]
         if self.cancelled.is_set():
             raise ValueError("Resource creation cancelled")
@@ -132,8 +134,8 @@ class Stack:
         for logical_id in reversed(list(self.made)):
             resource = self.resources[logical_id]
             if resource.get("DeletionPolicy") in keep:
-                self._record(logical_id, resource["Type"], self.made[logical_id].ref, "DELETE_SKIPPED")
-            elif not self._step(logical_id, "DELETE", self._delete):
+                self.record(logical_id, resource["Type"], self.made[logical_id].ref, "DELETE_SKIPPED")
+            elif not self.step(logical_id, "DELETE", self._delete):
                 return False
             del self.made[logical_id]
         return True
@@ -146,10 +148,10 @@ class Stack:
             made.snapshot()
         made.delete()
 
-    def _step(self, logical_id: str, verb: str, action: Callable[[str], object]) -> bool:
+    def step(self, logical_id: str, verb: str, action: Callable[[str], object]) -> bool:
         def record(outcome: str, reason: str = "") -> None:
             physical_id = self.made[logical_id].ref if logical_id in self.made else ""
-            self._record(logical_id, self.resources[logical_id]["Type"], physical_id, f"{verb}_{outcome}", reason)
+            self.record(logical_id, self.resources[logical_id]["Type"], physical_id, f"{verb}_{outcome}", reason)
 
         record("IN_PROGRESS")
         try:
@@ -162,7 +164,7 @@ class Stack:
         record("COMPLETE")
         return True
 
-    def _record(self, logical_id: str, kind: str, physical_id: str, status: str, reason: str = "") -> None:
+    def record(self, logical_id: str, kind: str, physical_id: str, status: str, reason: str = "") -> None:
         event = {
             "StackId": self.id,
             "StackName": self.name,

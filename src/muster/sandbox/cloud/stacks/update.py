@@ -64,7 +64,7 @@ class Update:
         stack.enter("UPDATE_IN_PROGRESS", "User Initiated")
 
     def run(self) -> None:
-        with self._stack._busy:
+        with self._stack.busy:
             if self._forward():
                 self._clean_up("UPDATE_COMPLETE", forward=True)
             elif self._backward():
@@ -84,11 +84,11 @@ class Update:
             was, now = self._before.get(name), stack.resolve(stack.resources[name])
             self.metadata[name] = now.get("Metadata", {})
             if was is None:
-                done = stack._step(name, "CREATE", self._make)
+                done = stack.step(name, "CREATE", self._make)
             elif _is_replaced(was, now):
-                done = stack._step(name, "UPDATE", self._replace)
+                done = stack.step(name, "UPDATE", self._replace)
             elif _differs(was, now) or _is_retagged(now, self._earlier.tags, stack.tags):
-                done = stack._step(name, "UPDATE", partial(self._modify, now))
+                done = stack.step(name, "UPDATE", partial(self._modify, now))
             else:
                 continue
             if not done:
@@ -103,7 +103,7 @@ class Update:
     def _make(self, name: str) -> None:
         stack, resource, old = self._stack, self._stack.resources[name], self._stack.made.get(name)
         try:
-            stack._make(name)
+            stack.make(name)
         finally:
             if (made := stack.made.get(name)) and made is not old:
                 self._new.append((name, resource, made, resource.get("DeletionPolicy", "")))
@@ -149,7 +149,7 @@ class Update:
         self._become(self._earlier)
         self.metadata.clear()
         for name, undo in reversed(self._undoing):
-            if not stack._step(name, "UPDATE", lambda _, undo=undo: undo()):  # type: ignore[misc]
+            if not stack.step(name, "UPDATE", lambda _, undo=undo: undo()):  # type: ignore[misc]
                 self._enter("UPDATE_ROLLBACK_FAILED")
                 return False
         return True
@@ -172,7 +172,7 @@ class Update:
             # As on AWS, what cannot be deleted is left behind, and the update ends all the same.
             except Exception as failure:
                 outcome, reason = "DELETE_FAILED", str(failure)
-            stack._record(name, resource["Type"], made.ref, outcome, reason)
+            stack.record(name, resource["Type"], made.ref, outcome, reason)
         self._enter(status)
 
 

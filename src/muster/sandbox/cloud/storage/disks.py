@@ -22,6 +22,7 @@ from muster.sandbox.cloud.stacks.stack import Made, Order
 _STORE = Path("exports/ebs")
 _IDS = "moto.ec2.models.elastic_block_store"
 _EXISTING_GIB = 1
+_MODIFICATIONS_A_DAY = 4
 
 
 class Disks:
@@ -63,7 +64,12 @@ class Disks:
             ec2.delete_volume(VolumeId=name)
             shutil.rmtree(_STORE / name)
 
-        return Made(name, delete, snapshot=lambda: _copy(name, ec2.create_snapshot(VolumeId=name)["SnapshotId"]))
+        return Made(
+            name,
+            delete,
+            snapshot=lambda: _copy(name, ec2.create_snapshot(VolumeId=name)["SnapshotId"]),
+            modify=lambda new: _modify(new, name),
+        )
 
     def _attachment(self, order: Order) -> Made:
         ec2, asked = backend("ec2", order.stack.region), order.properties
@@ -97,6 +103,17 @@ class Disks:
             # As on Nitro, NVMe disks are numbered in the order in which they happen to answer.
             for disk in random.sample(disks, len(disks)):
                 _plug(root, *disk)
+
+
+def _modify(order: Order, name: str) -> None:
+    volume = backend("ec2", order.stack.region).get_volume(name)
+    asked = {key: order.properties[key] for key in ("Size", "Iops", "Throughput") if key in order.properties}
+    if asked.get("Size", volume.size) < volume.size:
+        raise ValueError("New size cannot be smaller than existing size")
+    if len(volume.modifications) >= _MODIFICATIONS_A_DAY:
+        raise ValueError("You've reached the maximum modification rate per volume limit")
+    order.client("ec2").modify_volume(VolumeId=name, **asked)
+    _size(_STORE / name, volume.size)
 
 
 _Disk = tuple[str, str, str, str]
