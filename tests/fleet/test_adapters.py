@@ -63,7 +63,8 @@ def test_an_empty_or_cut_listing_is_an_error_and_not_an_empty_cluster(text):
 
 
 def test_only_a_batch_job_can_be_requeued():
-    lines = "9|9_2|RUNNING|q|1|1|0|5|5|a-1|\n10|10|RUNNING|q|0|1|0|5|5|a-1|\n11|11|PENDING|q,r|1|0|0|5|N/A||\n"
+    lines = "9|9_2|RUNNING|q|1|1|0|5|5|a-1|u|None|\n10|10|RUNNING|q|0|1|0|5|5|a-1|u|None|\n"
+    lines += "11|11|PENDING|q,r|1|0|0|5|N/A||u|free | text|\n"
     assert [(job.id, job.requeueable) for job in Slurm(lambda _: lines).jobs()] == [
         ("9_2", True),
         ("10", False),

@@ -14,14 +14,14 @@ import pytest
 from botocore.stub import Stubber
 from click.testing import CliRunner
 
-from muster.agent.fleet.status import NodeStatus, QueueStatus, Status, Trouble
+from muster.agent.fleet.status import JobStatus, NodeStatus, QueueStatus, Status, Trouble
 from muster.aws import history, logs
 from muster.aws.account import Account
 from muster.aws.instances import Instance
 from muster.aws.stacks import Event
 from muster.cli import muster
 from muster.errors import MusterError
-from muster.operations import causes, failure, why
+from muster.operations import causes, failure, jobs, why
 from muster.operations.evidence import Evidence, StackFault
 from muster.operations.logs import Line
 
@@ -176,6 +176,30 @@ def test_a_job_that_has_ended():
     assert ids(why.of_job(evidence, "3_7")) == ["out-of-memory"]
     with pytest.raises(MusterError, match="no job 5"):
         why.of_job(evidence, "5")
+
+
+@pytest.mark.parametrize(
+    ("reason", "fix", "shortage"),
+    [
+        ("JobHeldUser", "`scontrol release 7`", []),
+        ("DependencyNeverSatisfied", "JobId=7 Dependency=", []),
+        ("QOSMaxJobsPerUserLimit", "sacctmgr", []),
+        ("SomethingNew", "man squeue", []),
+        ("Nodes required for job are DOWN, DRAINED or reserved", "sinfo -R", ["no-capacity"]),
+    ],
+)
+def test_a_shortage_is_blamed_only_for_a_job_that_waits_for_nodes(reason, fix, shortage):
+    report = {"jobs": (JobStatus("7", "gpu,cpu", "u", "PENDING", reason=reason),)}
+    said = "no spot capacity for c6i.large in a (InsufficientInstanceCapacity)"
+    answer = why.of_job(seen(report=report, trouble=trouble("no-capacity", said, nodes=())), "7")
+    assert (ids(answer), fix in answer.causes[0].fix) == (["job-waits", *shortage], True)
+    assert ids(why.of_job(seen(report=report, trouble=trouble("no-capacity", said, age=3600)), "7")) == ["job-waits"]
+
+
+def test_a_task_is_found_in_its_arrays_range():
+    listed = [JobStatus("7_1", "q", "u", "RUNNING"), JobStatus("7_[3-9:2,20%4]", "q", "u", "PENDING")]
+    found = [jobs.find(listed, number) for number in ("7", "7_1", "7_5", "7_20", "7_4", "70")]
+    assert found == [listed[0], listed[0], listed[1], listed[1], None, None]
 
 
 def test_a_message_needs_no_account_and_stays_text():

@@ -104,21 +104,21 @@ def test_a_healthy_cluster_has_no_cause_and_its_logs_can_be_followed(site):
     assert "there is no cluster aling" in site.muster("why", "aling", status=1).stderr
 
 
-def test_a_failing_script_is_named(site):
-    with doomed_job(site, "fails"):
-        found = cause(site, "script-failed", "ailing")
+def test_a_failing_script_is_named_for_the_node_and_for_the_job_that_waits(site):
+    with doomed_job(site, "fails") as number:
+        found = cause(site, "script-failed", "ailing", number)
     assert found["said"] == "the OnNodeStart script https://example.com/boot.sh exited with status 42"
     assert "| no licence \\x1b[2Jserver" in site.muster("why", "ailing", "fails-dy-c-1").stdout
 
 
 @pytest.mark.slow
-def test_want_of_capacity_is_named_and_status_watches_it_arrive(site):
+def test_want_of_capacity_is_named_for_a_job_which_status_watches_arrive(site):
     site.muster("sandbox", "fault", "ailing", "no-capacity", "r6i.large")
     with running(site, "status", "ailing", "--watch") as lines:
         assert next(lines) == "ailing in us-east-1: ready\n"
-        with job(site, "-pscarce"):
-            assert any(line.startswith("no-capacity in scarce/c") for line in lines)
-            assert "InsufficientInstanceCapacity" in cause(site, "no-capacity", "ailing")["said"]
+        with job(site, "-pscarce") as number:
+            assert any(line.split()[:3] == [number, "scarce", "ubuntu"] for line in lines)
+            assert "InsufficientInstanceCapacity" in cause(site, "no-capacity", "ailing", number)["said"]
 
 
 @pytest.mark.slow
@@ -133,9 +133,10 @@ def test_a_failed_boot_is_traced(site, queue, wanted):
 
 
 @pytest.mark.slow
-def test_a_job_that_fails_and_the_logs_of_its_node(site):
+def test_jobs_that_wait_run_and_end_and_the_logs_of_their_node(site):
+    with job(site, "--hold") as number:
+        assert f"scontrol release {number}" in cause(site, "job-waits", "ailing", number)["fix"]
     number = site.run("ailing", "sbatch", "--parsable", "--wait", "--wrap=exit 3", status=3)
-    until(lambda: site.muster("why", "ailing", number, status=None).returncode == 0)
     assert "exit code 3" in cause(site, "job-failed", "ailing", number)["said"]
     until(lambda: "muster: ready" in site.muster("logs", "ailing", "cpu-dy-c6i-1", status=None).stdout)
     assert "choose --log from boot" in site.muster("logs", "ailing", "cpu-dy-c6i-1", "--log=bot", status=1).stderr

@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from muster.operations.status import Detail, Summary
 
 _MOST_NODES = 40
+_MOST_JOBS = 20
 _MOST_TROUBLE = 5
 _WATCH_SECONDS = 3
 
@@ -107,6 +108,12 @@ def _print_fleet(fleet: "Status") -> None:
         table(("NODE", "STATE", "INSTANCE", "TYPE", "REASON"), rows)
         if len(nodes) > _MOST_NODES:
             click.echo(f"and {len(nodes) - _MOST_NODES} more; --format json lists them all")
+    if jobs := fleet.jobs[:_MOST_JOBS]:
+        click.echo()
+        listed = ((it.id, it.queue, it.user, it.state.lower(), it.nodes or it.reason) for it in jobs)
+        table(("JOB", "QUEUE", "USER", "STATE", "NODES OR REASON"), listed)
+        if (more := fleet.running_jobs + fleet.pending_jobs - len(jobs)) > 0:
+            click.echo(f"and {more} more")
     if fleet.trouble or fleet.errors:
         click.echo()
     for it in fleet.trouble[-_MOST_TROUBLE:]:

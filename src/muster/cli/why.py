@@ -46,7 +46,7 @@ def why(place: Place, name: str, subject: str | None, message: str | None, outpu
     elif not subject:
         answer = operation.of_cluster(evidence.gather(place.account(name), name))
     elif re.fullmatch(r"[0-9]+([_+][0-9]+)?", subject):
-        answer = operation.of_job(evidence.gather(place.account(name), name), subject)
+        answer = operation.of_job(evidence.gather_for_job(place.account(name), name, subject), subject)
     else:
         answer = operation.of_node(evidence.gather(place.account(name), name, subject), subject)
     findings.print_json(msgspec.to_builtins(answer)) if output_format == "json" else _print(answer)

@@ -7,6 +7,7 @@ from contextlib import contextmanager
 import msgspec
 
 from muster.agent import tags
+from muster.agent.fleet import timing
 from muster.agent.fleet.status import Status
 from muster.aws import history, instances, logs
 from muster.aws.account import Account, explained
@@ -14,7 +15,7 @@ from muster.aws.bucket import Bucket
 from muster.aws.instances import Instance
 from muster.aws.stacks import Stacks
 from muster.errors import MusterError
-from muster.operations import clusters, failure, status
+from muster.operations import clusters, failure, jobs, status
 from muster.operations.logs import HEAD, Line, group_of, streams_of
 
 _LINES_OF_EACH_LOG = 2000
@@ -76,6 +77,18 @@ def gather(account: Account, name: str, node: str | None = None) -> Evidence:
         if node and node != HEAD:
             found.node_lines = _lines(account, group, streams_of(streams, node)[-_MOST_STREAMS:])
     return found
+
+
+def gather_for_job(account: Account, name: str, number: str) -> Evidence:
+    """A job that has just been submitted, or has just ended, is given time to show."""
+    began = time.monotonic()
+    while True:
+        found = gather(account, name)
+        if not found.fleet or jobs.find(found.fleet.jobs, number) or jobs.ended(found.head_lines, number):
+            return found
+        if time.monotonic() - began > 1.5 * timing.IDLE_PASS:
+            return found
+        time.sleep(2)
 
 
 def _of_removed(account: Account, name: str) -> Evidence:

@@ -6,8 +6,8 @@ from difflib import get_close_matches
 
 import msgspec
 
-from muster.agent.fleet import hostlist
-from muster.agent.fleet.status import Status, Trouble
+from muster.agent.fleet import hostlist, timing
+from muster.agent.fleet.status import JobStatus, Status, Trouble
 from muster.errors import MusterError
 from muster.operations import causes, jobs, status
 from muster.operations.causes import BY_ID, Cause
@@ -74,7 +74,10 @@ def of_node(evidence: Evidence, node: str) -> Answer:
 
 def of_job(evidence: Evidence, number: str) -> Answer:
     fleet, found = evidence.fleet or Status(), list(_of_stack_and_head(evidence))
-    if end := jobs.ended(evidence.head_lines, number):
+    if job := jobs.find(fleet.jobs, number):
+        summary = f"job {job.id}: {job.state}" + (f" on {job.nodes}" if job.nodes else "")
+        found += _of_waiting(evidence, fleet, job)
+    elif end := jobs.ended(evidence.head_lines, number):
         summary = f"job {number}: {end.state}, {end.ending}"
         found += [_diagnosis(end.cause, f"job {number}", f"{end.state}, {end.ending}")] if end.cause else []
         if end.state in ("NODE_FAIL", "BOOT_FAIL"):
@@ -82,9 +85,37 @@ def of_job(evidence: Evidence, number: str) -> Answer:
     elif found:
         summary = f"job {number}: not known"
     else:
-        fix = f"a new job takes some seconds to be reported; `muster run {evidence.name} -- squeue` asks Slurm itself"
+        fix = f"it lists only the first {timing.JOBS_LISTED}; `muster run {evidence.name} -- squeue` asks Slurm itself"
         raise MusterError(f"the head node of {evidence.name} has reported no job {number}", fix=fix)
     return _answer(evidence, summary, found, job=number)
+
+
+def _of_waiting(evidence: Evidence, fleet: Status, job: JobStatus) -> Iterator[Diagnosis]:
+    """Slurm may call a job running while some of its nodes still boot."""
+    subject, queues = f"job {job.id}", job.queue.split(",")
+    states = {name: fleet.nodes[name].state for name in hostlist.expand(job.nodes) if name in fleet.nodes}
+    if rising := [name for name, state in states.items() if state in ("waiting", "booting")]:
+        yield _diagnosis(jobs.STARTING, subject, hostlist.compress(rising))
+        own = _of_nodes(fleet, ",".join(rising))
+        lacks_instance = "waiting" in states.values()
+    elif job.state == "PENDING" and job.reason:
+        yield _diagnosis(jobs.of_wait(job.reason), subject, f"Slurm says: {job.reason}")
+        if not jobs.is_for_nodes(job.reason):
+            return
+        own, lacks_instance = [], True
+    else:
+        return
+    if lacks_instance:
+        yield from _of_queues(fleet, queues)
+        causes_of_fences = " ".join(
+            why for name in queues if name in fleet.queues for why in fleet.queues[name].unavailable.values()
+        )
+        # A shortage counts while it closes a compute resource, or has just held a node back.
+        for it in fleet.trouble:
+            fresh = it.kind in _OF_LAUNCH and evidence.now - it.at < timing.SHORTAGE
+            if it.group.partition("/")[0] in queues and it not in own and (fresh or it.cause in causes_of_fences):
+                own.append(it)
+    yield from _of_troubles(evidence, own)
 
 
 def of_message(name: str, message: str) -> Answer:

@@ -159,6 +159,8 @@ class Slurm:
             "SubmitTime": int(job.submitted),
             "EligibleTime": int(job.eligible),
             "NodeList": ",".join(node.name for node in job.nodes),
+            "UserName": "user",
+            "Reason": "None",
         }
         return "".join(f"{fields[name]}|" for name in JOB_FIELDS) + "\n"
 

@@ -24,6 +24,8 @@ JOB_FIELDS = (
     "SubmitTime",
     "EligibleTime",
     "NodeList",
+    "UserName",
+    "Reason",
 )
 _BATCH = 500
 """Names in one argument, which Linux limits to 128 KiB."""
@@ -147,10 +149,10 @@ def condition(state: str) -> Condition:
 
 def _job(line: str) -> Job:
     try:
-        number, id, state, queues, batch, requeue, restarts, submitted, eligible, nodes, _ = line.split("|")
-        return Job(
-            number, id, state, queues, batch != "0" != requeue, int(restarts), _time(submitted), _time(eligible), nodes
-        )
+        # A reason may be free text, so it comes last.
+        number, id, state, queues, batch, requeue, restarts, submitted, eligible, nodes, user, why = line.split("|", 11)
+        times, requeueable = (_time(submitted), _time(eligible)), batch != "0" != requeue
+        return Job(number, id, state, queues, requeueable, int(restarts), *times, nodes, user, why[:-1])
     except ValueError as error:
         raise SlurmError(f"squeue printed {line!r}") from error
 

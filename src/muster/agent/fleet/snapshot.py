@@ -48,6 +48,8 @@ class Job(NamedTuple):
     """Or last requeued."""
     eligible: float
     nodes: str
+    user: str = ""
+    reason: str = ""
 
 
 class Instance(NamedTuple):

@@ -58,6 +58,18 @@ class NodeStatus:
 
 
 @dataclass(frozen=True)
+class JobStatus:
+    """As squeue gives it."""
+
+    id: str
+    queue: str
+    user: str
+    state: str
+    nodes: str = ""
+    reason: str = ""
+
+
+@dataclass(frozen=True)
 class QueueStatus:
     state: QueueState
     off: int = 0
@@ -85,6 +97,8 @@ class Status:
     static_nodes_up: int = 0
     running_jobs: int = 0
     pending_jobs: int = 0
+    jobs: tuple[JobStatus, ...] = ()
+    """The first `timing.JOBS_LISTED`."""
     trouble: tuple[Trouble, ...] = ()
     """Oldest first."""
     errors: dict[str, str] = field(default_factory=dict)

@@ -87,6 +87,8 @@ MOST_IMPAIRED = 10
 """In each `CENSUS`, or a tenth of the fleet if that is more: the status checks can fail too."""
 BOOT_FAILURES = 10
 """In a row, before a compute resource is protected. ParallelCluster's default is the same."""
+JOBS_LISTED = 500
+"""In the status, where they take some 60 KB."""
 TROUBLE_KEPT = 50
 """Enough to explain a bad hour, and little enough to upload every few seconds."""
 

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 from collections import Counter
 
+from muster.agent.fleet import timing
 from muster.agent.fleet.policy.draft import OURS, Draft
 from muster.agent.fleet.policy.reasons import is_kept
 from muster.agent.fleet.snapshot import Node
 from muster.agent.fleet.state import Machine
-from muster.agent.fleet.status import NodeState, NodeStatus, QueueState, QueueStatus, Status
+from muster.agent.fleet.status import JobStatus, NodeState, NodeStatus, QueueState, QueueStatus, Status
 
 _PENDING = ("PENDING", "CONFIGURING")
 
@@ -51,6 +52,10 @@ def status(draft: Draft) -> Status:
         static_nodes_up=static_up,
         running_jobs=len(draft.snapshot.jobs) - pending,
         pending_jobs=pending,
+        jobs=tuple(
+            JobStatus(job.id, job.queues, job.user, job.state, job.nodes, "" if job.reason == "None" else job.reason)
+            for job in draft.snapshot.jobs[: timing.JOBS_LISTED]
+        ),
         trouble=draft.state.trouble,
     )
 
