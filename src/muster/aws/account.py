@@ -10,6 +10,7 @@ import boto3
 import botocore.session
 from botocore import exceptions
 from botocore.config import Config
+from botocore.parsers import ResponseParserError
 
 from muster.errors import MusterError
 
@@ -88,6 +89,10 @@ def explained() -> Iterator[None]:
     except exceptions.ConnectionError as fault:
         raise MusterError(
             f"AWS cannot be reached: {fault}", fix="check the network, then run the command again"
+        ) from fault
+    except ResponseParserError as fault:
+        raise MusterError(
+            "the reply was not AWS's", details=str(fault)[:300], fix="check your proxy and endpoint"
         ) from fault
     except exceptions.BotoCoreError as fault:
         about_login = any(word in type(fault).__name__ for word in ("Credential", "Token", "Profile", "SSO"))

@@ -34,17 +34,20 @@ def explain(account: Account, name: str, stack_id: str, bucket: Bucket) -> Muste
         return MusterError(f"{name} could not be created: {reasons[-1] if reasons else 'its stack was deleted'}")
     if not cause.kind.endswith("WaitCondition"):
         return MusterError(f"{name} could not be created: {cause.resource} ({cause.kind}) failed", details=cause.reason)
+    at_head = cause.resource.startswith(HEAD_RESOURCE)
+    # A login node's own report names its pool.
+    node, failed = ("the head node", f"the head node of {name}") if at_head else ("a login node", name)
     if report := bucket.get(f"{cluster_prefix(name)}/{BOOT_FAILURE_KEY}"):
         reason, _, log = report.decode(errors="replace").partition("\n")
-        return MusterError(f"the head node of {name} failed to boot: {reason}", details=log)
+        return MusterError(f"{failed} failed to boot: {reason}", details=log)
     head = [
         it.physical_id for it in Stacks(account).events(stack_id) if it.resource == HEAD_RESOURCE and it.physical_id
     ]
-    log = last_lines(instances.console(account, head[-1])) if head else ""
+    log = last_lines(instances.console(account, head[-1])) if head and at_head else ""
     if signalled := re.search(r"failed message: '(.*)' for uniqueId", cause.reason, re.DOTALL):
-        return MusterError(f"the head node of {name} failed to boot: {signalled[1]}", details=log)
+        return MusterError(f"{failed} failed to boot: {signalled[1]}", details=log)
     return MusterError(
-        f"the head node of {name} did not report in time",
+        f"{node} of {name} did not report in time",
         details=log,
         fix="a node that says nothing usually cannot reach AWS: its subnet needs a public address, a NAT gateway or "
         "VPC endpoints. One that is only slow needs a longer DevSettings.Timeouts.HeadNodeBootstrapTimeout",
