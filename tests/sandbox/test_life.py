@@ -188,6 +188,11 @@ def test_without_the_flag_the_same_code_names_the_account_and_asks_first(site):
         assert "hello in the AWS account 123456789012, region us-east-1" in refused.stderr
         assert nothing_is_left_of(site, "hello")
     assert muster("up", HELLO, answer="y\n").returncode == 0
+    larger = ("up", variant(site, "larger", "MaxCount: 4", "MaxCount: 5"), "--name", "hello")
+    declined = muster(*larger, answer="n\n")
+    assert declined.returncode == 1
+    assert declined.stderr.index("MaxCount: 4 -> 5") < declined.stderr.index("Go on?")
+    assert "already ready" in muster("up", HELLO, answer="").stdout
     assert muster("down", "hello", answer="n\n").returncode == 1
     assert [it["name"] for it in json.loads(muster("status", "--format=json", answer="").stdout)["clusters"]] == [
         "hello",
