@@ -1,4 +1,7 @@
-"""`muster-pcluster` as scripts use it, on one cluster. The tests follow its life, and so run in order."""
+"""`muster-pcluster` as scripts use it, on one cluster. The tests follow its life, and so run in order.
+
+Every call that a command makes here is also held against the user's IAM policies.
+"""
 
 import json
 import re
@@ -7,9 +10,11 @@ import subprocess
 import sys
 import tarfile
 from pathlib import Path
+from urllib.parse import urlsplit
 
 import pytest
 
+from muster.aws.bucket import Bucket
 from tests.sandbox.site import EXAMPLES, PATIENCE, until
 
 HELLO = (EXAMPLES / "hello.yaml").read_text().replace("MaxCount: 4", "MinCount: 1\n          MaxCount: 4")
@@ -17,9 +22,10 @@ SCRIPTS = Path(__file__).with_name("pcluster_scripts")
 MOMENT = r"\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d\.\d{3}Z"
 
 
-def pcluster(site, *words, status=0):
-    command = [sys.executable, "-m", "muster.cli.pcluster", *map(str, words)]
-    done = subprocess.run(command, env=site.env, input="", capture_output=True, text=True, timeout=PATIENCE * 2)
+def pcluster(site, *words, status=0, program="muster.cli.pcluster"):
+    command = [sys.executable, "-m", "tests.permissions.audited", program, *map(str, words)]
+    options = {"cwd": EXAMPLES.parent, "env": site.env, "timeout": PATIENCE * 2}
+    done = subprocess.run(command, input="", capture_output=True, text=True, **options)
     assert "Traceback" not in done.stderr, done.stderr
     assert status in (None, done.returncode), done.stdout + done.stderr
     return done
@@ -44,6 +50,8 @@ def test_creation_returns_at_once_and_goes_on_alone(site, created):
     assert found["headNode"]["instanceId"] == site.status("demo")["head_node"]["id"]
     assert re.fullmatch(MOMENT, found["headNode"]["launchTime"])
     assert found["clusterConfiguration"]["url"].startswith(site.sandbox.endpoint)
+    key = urlsplit(found["clusterConfiguration"]["url"]).path.split("/", 2)[2]
+    assert Bucket(site.account()).get(key).decode() == HELLO
     assert "already exists" in ask(site, "create-cluster", "-c", site.home / "demo.yaml", status=1)["message"]
 
 
@@ -84,7 +92,7 @@ def test_logs_are_listed_paged_and_exported(site):
     assert {name.split(".")[1] for name in files} == {stream.split(".")[1]}
 
 
-def test_an_update_is_rehearsed_or_refused(site):
+def test_an_update_is_rehearsed_refused_or_made(site):
     def update(old, new, *words, status=1):
         return ask(site, "update-cluster", "-c", site.write("new.yaml", HELLO.replace(old, new)), *words, status=status)
 
@@ -95,6 +103,8 @@ def test_an_update_is_rehearsed_or_refused(site):
     assert rehearsed["changeSet"] == [{"parameter": path, "currentValue": "4", "requestedValue": "6"}]
     [refused] = update("m6i.large", "m6i.xlarge", "--force-update", "true")["updateValidationErrors"]
     assert refused["parameter"] == "HeadNode.InstanceType"
+    assert update(*larger, "--wait", status=0)["clusterStatus"] == "UPDATE_COMPLETE"
+    assert site.run("demo", "sinfo -h -o %D") == "6"
 
 
 @pytest.mark.slow
@@ -174,6 +184,16 @@ def test_a_script_written_for_pcluster_works_through_a_link(site, script, tmp_pa
     assert done.stdout.splitlines() == re.findall(r"(?m)# prints: (.*)$", script.read_text())
 
 
+@pytest.mark.slow
+def test_musters_own_commands_are_audited_too(site):
+    file = site.write("own.yaml", HELLO)
+    larger = site.write("larger.yaml", HELLO.replace("MaxCount: 4", "MaxCount: 5"))
+    lines = [f"up {file}", f"plan {larger} --name own", f"up {larger} --name own --yes", f"cost {file}", "status"]
+    lines += ["status own", "run own -- true", "logs own", "stop own", "start own", "down own"]
+    for line in lines:
+        pcluster(site, *line.split(), program="muster")
+
+
 def test_deletion_goes_on_alone_and_leaves_nothing(site):
     account = site.account()
     s3, bucket = account.client("s3"), f"muster-{account.id}-us-east-1"
@@ -187,3 +207,11 @@ def test_deletion_goes_on_alone_and_leaves_nothing(site):
     assert ask(site, "describe-cluster-instances") == {"instances": []}
     assert "Contents" not in s3.list_objects_v2(Bucket=bucket, Prefix="muster/demo/")
     assert account.client("route53").list_hosted_zones()["HostedZones"] == []
+
+
+def test_the_users_policies_allowed_every_call(site):
+    verdicts = [json.loads(line) for line in (site.home / "audit.jsonl").read_text().splitlines()]
+    assert {"s3:CreateBucket", "ec2:DescribeSubnets", "cloudformation:ExecuteChangeSet"} <= {
+        it["action"] for it in verdicts
+    }
+    assert {(it["action"], it["on"]) for it in verdicts if not it["allowed"]} == set()

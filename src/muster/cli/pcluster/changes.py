@@ -24,7 +24,7 @@ def create(place: Place, given: Namespace) -> Json:
     account, name = place.account(), given.cluster_name
     with suppress(NotFound):
         named(place, given)
-        raise MusterError(f"Cluster '{name}' already exists.")
+        raise BadRequest(f"Cluster {name} already exists.")
     plan = up.decide(account, bundle)
     if given.dryrun:
         raise Refusal({"message": _DRY_RUN} | messages)
