@@ -143,12 +143,12 @@ def test_a_cluster_that_pcluster_made_is_left_alone(site):
 @pytest.mark.slow
 @pytest.mark.parametrize(("rollback", "state"), [("true", "ROLLBACK_COMPLETE"), ("false", "CREATE_FAILED")])
 def test_a_failed_creation_stays_to_be_described(site, rollback, state):
-    actions = "HeadNode:\n  CustomActions: {OnNodeConfigured: {Script: 'https://example.com/none.sh'}}\n"
-    file = site.write("broken.yaml", HELLO.replace("HeadNode:\n", actions))
-    words = ("-c", file, "--wait", "--rollback-on-failure", rollback)
+    file = site.write("broken.yaml", HELLO.replace("ScaledownIdletime: 1", "CustomSlurmSettings: [{NoSuchKey: 1}]"))
+    words = ("-c", file, "--wait", "--rollback-on-failure", rollback, "--suppress-validators", "ALL")
     found = ask(site, "create-cluster", *words, name="broken", status=1)
     assert (found["clusterStatus"], found["cloudFormationStackStatus"]) == ("CREATE_FAILED", state)
-    assert found["failures"][0]["failureCode"] == "OnNodeConfiguredDownloadFailure"
+    assert found["failures"][0]["failureCode"] == "HeadNodeBootstrapFailure"
+    assert "NoSuchKey" in found["failures"][0]["failureReason"]
     ask(site, "delete-cluster", name="broken")
     assert "broken" not in site.sandbox.regions()
 
