@@ -35,6 +35,8 @@ POLICIES = {
     "AWSBATCH_CE_MAX_RESIZE": Update.ABOVE_DESIRED,
 }
 OTHER_POLICY = {
+    "Scheduling.SlurmSettings.ScaledownIdletime": Update.ANY_TIME,
+    "SharedStorage[].EbsSettings.Size": Update.GROW,
     "Scheduling.SlurmSettings.QueueUpdateStrategy": Update.ANY_TIME,  # The peer "ignores" it: that is the same.
     "Scheduling.AwsBatchQueues[].ComputeResources[].DesiredvCpus": Update.ANY_TIME,
     "LoginNodes.Pools[].Networking.Proxy.HttpProxyAddress": Update.POOL_STOPPED,  # A node reads it as it boots.

@@ -10,6 +10,7 @@ import yaml
 from msgspec.structs import replace
 
 from muster.facts import Facts
+from muster.operations.check import review
 from muster.targets import slurm
 from muster.targets.limits import beyond_limits
 from muster.targets.pieces.template import logical_name
@@ -32,10 +33,9 @@ def over_limits(changes):
 
 @pytest.mark.parametrize("example", EXAMPLES, ids=lambda path: path.name)
 def test_an_example_is_quiet_and_passes_cfn_lint(example):
-    from muster.operations.check import review
-
-    assert review(example).findings == ()
-    assert lint(bundle_of_file(example)) == []
+    checked = review(example)
+    assert checked.findings == ()
+    assert lint(bundle_of_file(example), checked.blueprint.region) == []
 
 
 @pytest.mark.parametrize("region", ["cn-north-1", "us-gov-west-1"])
