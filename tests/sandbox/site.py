@@ -40,7 +40,8 @@ class Site:
         self.env.pop("PYTHONDONTWRITEBYTECODE", None)
 
     def command(self, *arguments):
-        return [sys.executable, "-m", "muster", *map(str, arguments)]
+        # A shell starts background jobs, and so perhaps these tests, with SIGINT ignored.
+        return ["env", "--default-signal=INT", sys.executable, "-m", "muster", *map(str, arguments)]
 
     def muster(self, *arguments, input="", status=0):
         """Run the command line. A `status` of None accepts any."""

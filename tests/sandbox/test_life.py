@@ -143,9 +143,7 @@ def test_a_kept_failure_can_be_entered_and_is_replaced_by_the_next_up(site):
 
 
 def interrupt(site, arguments, at):
-    # A shell starts background jobs, and so perhaps these tests, with SIGINT ignored.
-    words = ["env", "--default-signal=INT", *site.command(*arguments)]
-    with subprocess.Popen(words, env=site.env, stderr=subprocess.PIPE, text=True) as command:
+    with subprocess.Popen(site.command(*arguments), env=site.env, stderr=subprocess.PIPE, text=True) as command:
         assert any(at in line for line in command.stderr)
         command.send_signal(signal.SIGINT)
         said = command.stderr.read()
