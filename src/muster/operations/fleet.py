@@ -7,8 +7,9 @@ from difflib import get_close_matches
 
 import msgspec
 
-from muster.agent.fleet.status import REQUEST_KEY, STATUS_KEY, NodeStatus, Order, Request, Status
+from muster.agent.fleet.status import NodeStatus, Order, Request, Status
 from muster.agent.manifest import codec
+from muster.agent.manifest.fleet import REQUEST_KEY, STATUS_KEY
 from muster.aws.account import Account
 from muster.aws.bucket import Bucket
 from muster.aws.stacks import polling

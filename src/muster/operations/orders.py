@@ -6,8 +6,9 @@ from typing import Literal
 
 import msgspec
 
-from muster.agent.fleet.status import REQUEST_KEY, STATUS_KEY, Order, QueueState, Request, Status
+from muster.agent.fleet.status import Order, QueueState, Request, Status
 from muster.agent.manifest import codec
+from muster.agent.manifest.fleet import REQUEST_KEY, STATUS_KEY
 from muster.aws.account import Account
 from muster.operations import fleet
 from muster.operations.clusters import Cluster

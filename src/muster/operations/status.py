@@ -6,8 +6,9 @@ import msgspec
 
 from muster.agent import tags
 from muster.agent.fleet import timing
-from muster.agent.fleet.status import STATUS_KEY, Status
+from muster.agent.fleet.status import Status
 from muster.agent.manifest import codec
+from muster.agent.manifest.fleet import STATUS_KEY
 from muster.aws.account import Account
 from muster.aws.instances import Instance, instances_of
 from muster.operations import clusters, failure

@@ -4,8 +4,9 @@ import json
 import time
 
 from muster.agent import tags
-from muster.agent.fleet.status import STATUS_KEY, Status
+from muster.agent.fleet.status import Status
 from muster.agent.manifest import codec
+from muster.agent.manifest.fleet import STATUS_KEY
 from muster.agent.manifest.launch import HEAD_RESOURCE, REPORT_KEY, Report, Revision
 from muster.aws.account import Account
 from muster.aws.bucket import Bucket

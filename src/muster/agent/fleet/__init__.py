@@ -17,12 +17,14 @@ These are all its AWS calls:
 
 from __future__ import annotations
 
-import argparse
-import logging
 import sys
 
 
 def main(arguments: list[str]) -> int:
+    # `muster build` imports this package for its hooks, and must start fast.
+    import argparse
+    import logging
+
     parser = argparse.ArgumentParser(prog="muster-agent fleet")
     commands = parser.add_subparsers(dest="command", required=True)
     commands.add_parser("run", help="on the head node: launch and terminate instances for Slurm")

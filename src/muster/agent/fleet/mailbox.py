@@ -6,9 +6,9 @@ from typing import Any
 
 from botocore.exceptions import ClientError
 
-from muster.agent.fleet.status import FORMAT, REQUEST_KEY, STATUS_KEY, Order, Request
+from muster.agent.fleet.status import FORMAT, Order, Request
 from muster.agent.manifest import codec
-from muster.agent.manifest.fleet import Fleet
+from muster.agent.manifest.fleet import REQUEST_KEY, STATUS_KEY, Fleet
 
 
 class Mailbox:

@@ -9,9 +9,6 @@ from muster.agent import layout
 
 FORMAT = 1
 PATH = layout.STATE / "status.json"
-STATUS_KEY = "status.json"
-REQUEST_KEY = "request.json"
-"""Under the manifest's `fleet.prefix`."""
 
 QueueState = Literal["running", "protected", "stopping", "stopped"]
 NodeState = Literal["waiting", "booting", "idle", "busy", "draining", "kept", "down", "ending"]

@@ -5,6 +5,10 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Literal
 
+STATUS_KEY = "status.json"
+REQUEST_KEY = "request.json"
+"""Under `Fleet.prefix`."""
+
 Purchase = Literal["on-demand", "spot", "capacity-block"]
 ScalingStrategy = Literal["all-or-nothing", "greedy-all-or-nothing", "best-effort"]
 

@@ -2,6 +2,7 @@
 
 import io
 import json
+import os
 import re
 import zipfile
 from collections.abc import Mapping
@@ -20,8 +21,11 @@ def zipapp() -> bytes:
     files = {
         "__main__.py": b"from muster.agent.main import main\n\nraise SystemExit(main())\n",
         "muster/__init__.py": b"",
-        **{f"muster/agent/{file.relative_to(_SOURCE).as_posix()}": file.read_bytes() for file in _SOURCE.rglob("*.py")},
     }
+    for folder, folders, names in os.walk(_SOURCE):
+        folders[:] = set(folders) - {"__pycache__"}
+        inside = Path("muster/agent", Path(folder).relative_to(_SOURCE)).as_posix()
+        files |= {f"{inside}/{name}": Path(folder, name).read_bytes() for name in names if name.endswith(".py")}
     buffer = io.BytesIO()
     with zipfile.ZipFile(buffer, "w") as archive:
         for name in sorted(files):
