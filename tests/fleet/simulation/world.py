@@ -7,7 +7,7 @@ from muster.agent.fleet import hooks, status
 from muster.agent.fleet.daemon import Daemon
 from muster.agent.fleet.slurm import Slurm as SlurmAdapter
 from muster.agent.manifest import Dns, Manifest, codec
-from muster.agent.manifest.fleet import Fleet, Group
+from muster.agent.manifest.fleet import REQUEST_KEY, Fleet, Group
 from muster.agent.manifest.nodes import NodeSetup
 from tests.fleet.simulation.aws import S3, Ec2, Route53
 from tests.fleet.simulation.clock import Clock, Killed, Violation
@@ -189,7 +189,7 @@ class World:
     def order(self, queue, *, run):
         self.stopped |= set() if run else {queue}
         self._request.orders[queue] = status.Order(str(self.random.random()), run)
-        self.s3.objects[f"p/{status.REQUEST_KEY}"] = codec.dumps(self._request).encode()
+        self.s3.objects[f"p/{REQUEST_KEY}"] = codec.dumps(self._request).encode()
 
     def drain(self, node):
         """As an administrator does."""
