@@ -30,5 +30,9 @@ def test_a_real_slurmctld_loads_each_slurm_conf(built, tmp_path):
 @pytest.mark.slow
 def test_each_template_passes_cfn_lint(built):
     faults = {name: lint(bundle, checked.blueprint.region or "us-east-1") for name, (checked, bundle) in built.items()}
-    # Some files have ids such as subnet-xxxxxxxx, of which `check` warns, and which cfn-lint rightly refuses.
-    assert [(name, it) for name, found in faults.items() for it in found if not re.search("(?i)xxxx|yyyy", it)] == []
+    # cfn-lint refuses two faults of the files themselves, of which `check` only warns.
+    warned_of = {"unfilled-placeholder": "(?i)xxxx|yyyy", "type-not-offered": "E3628"}
+    for name, (checked, _) in built.items():
+        for pattern in {warned_of[it.rule] for it in checked.findings if it.rule in warned_of}:
+            faults[name] = [fault for fault in faults[name] if not re.search(pattern, fault)]
+    assert {name: found for name, found in faults.items() if found} == {}
