@@ -30,7 +30,7 @@ def test_the_head_node_is_left_to_finish_an_update(monkeypatch):
     stacks = Updating()
     for module in (down, clusters):
         monkeypatch.setattr(module, "Stacks", lambda _: stacks)
-    monkeypatch.setattr(down, "_terminate", lambda *_: stacks.steps.append("terminate"))
+    monkeypatch.setattr(down, "terminate_all", lambda *_: stacks.steps.append("terminate"))
     down._delete_stack(None, SimpleNamespace(stack=stacks.find("c"), record=None), lambda *_: None)
     assert stacks.steps[stacks.steps.index("UPDATE_COMPLETE") :] == [
         "UPDATE_COMPLETE",

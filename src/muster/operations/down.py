@@ -71,7 +71,7 @@ def carry_out(account: Account, plan: Plan, progress: Progress) -> list[Storage]
     if plan.cluster:
         _delete_stack(account, plan.cluster, progress)
     for _ in polling():
-        if not _terminate(account, plan.name):
+        if not terminate_all(account, plan.name):
             break
         progress("Terminating instances", 0)
     bucket = plan.cluster.bucket(account) if plan.cluster else Bucket(account)
@@ -92,7 +92,7 @@ def _left(account: Account, storage: list[Storage]) -> Iterator[Storage]:
             yield item
 
 
-def _terminate(account: Account, name: str) -> list[Instance]:
+def terminate_all(account: Account, name: str) -> list[Instance]:
     """Gives those that were still there. The head node goes first, or it would replace the others."""
     found = instances.instances_of(account, name)
     live = sorted((it for it in found if it.state != "shutting-down"), key=lambda it: it.role != tags.HEAD_ROLE)
@@ -100,15 +100,15 @@ def _terminate(account: Account, name: str) -> list[Instance]:
     return found
 
 
+def delete_node_names(account: Account, cluster: Cluster) -> None:
+    for zone in Stacks(account).physical_ids(cluster.stack, "AWS::Route53::HostedZone"):
+        instances.delete_addresses(account, zone)
+    if cluster.record and cluster.record.borrowed_zone:
+        instances.delete_addresses(account, cluster.record.borrowed_zone, below=cluster.stack.name.lower())
+
+
 def _delete_stack(account: Account, cluster: Cluster, progress: Progress) -> None:
     stacks, stack = Stacks(account), cluster.stack
-
-    def sweep() -> None:
-        _terminate(account, stack.name)
-        for zone in stacks.physical_ids(stack, "AWS::Route53::HostedZone"):
-            instances.delete_addresses(account, zone)
-        if cluster.record and cluster.record.borrowed_zone:
-            instances.delete_addresses(account, cluster.record.borrowed_zone, below=stack.name.lower())
 
     # An update waits for the head node, and CloudFormation deletes no stack in the midst of one.
     if stack.busy and stack.status.startswith("UPDATE_"):
@@ -117,7 +117,8 @@ def _delete_stack(account: Account, cluster: Cluster, progress: Progress) -> Non
     # The head node may launch an instance or add a record in its last moments, which fails a first attempt.
     for _ in range(2):
         progress("Terminating instances", 0)
-        sweep()
+        terminate_all(account, stack.name)
+        delete_node_names(account, cluster)
         now = stacks.find(stack.id)
         if now and now.busy and "ROLLBACK" in now.status:
             for _ in clusters.follow(account, stack.id):
@@ -130,7 +131,7 @@ def _delete_stack(account: Account, cluster: Cluster, progress: Progress) -> Non
             gone += sum(event.status == "DELETE_COMPLETE" for event in events)
             progress("Deleting the stack", min(gone / total, 1))
             if time.monotonic() - swept > _SWEEP_SECONDS:
-                _terminate(account, stack.name)
+                terminate_all(account, stack.name)
                 swept = time.monotonic()
         if not stacks.find(stack.name):
             return

@@ -39,15 +39,10 @@ def begin_removal(account: Account, cluster: Cluster) -> str:
         return "DELETE_COMPLETE"
     # Nobody will look again, so the head node must be quite gone: until then it may launch nodes and add records.
     for _ in polling():
-        found = instances.instances_of(account, stack.name)
-        live = [it for it in found if it.state != "shutting-down"]
-        instances.terminate(account, [it.id for it in sorted(live, key=lambda it: it.role != tags.HEAD_ROLE)])
+        found = down.terminate_all(account, stack.name)
         if not any(it.role in (tags.HEAD_ROLE, tags.COMPUTE_ROLE) for it in found):
             break
-    for zone in stacks.physical_ids(stack, "AWS::Route53::HostedZone"):
-        instances.delete_addresses(account, zone)
-    if cluster.record and cluster.record.borrowed_zone:
-        instances.delete_addresses(account, cluster.record.borrowed_zone, below=stack.name.lower())
+    down.delete_node_names(account, cluster)
     stacks.delete(stack)
     bucket = cluster.bucket(account)
     bucket.delete(bucket.keys(f"{cluster_prefix(stack.name)}/"))
